@@ -3,7 +3,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use everturn_client::v1::GroupStatus;
 use everturn_client::{Access, Client, Options};
 use nix::sys::signal::Signal;
@@ -27,22 +27,31 @@ pub struct Cluster {
     peers: String,
     /// How many nodes were ever laid out.
     named: usize,
-    dir: TempDir,
+    dir: PathBuf,
+    _temporary: Option<TempDir>,
 }
 
 impl Cluster {
     /// Lays out `size` nodes of the `everturn` at `binary`, with `config` as their `everturn.toml`. None is started.
     pub fn new(binary: &Path, config: &str, size: usize) -> Result<Self> {
         let dir = TempDir::with_prefix("everturn-")?;
-        fs::write(dir.path().join(CONFIG), config)?;
-        let nodes = (1..=size).map(|number| Node::new(binary, dir.path(), number.to_string()));
+        let cluster = Self::in_dir(binary, config, size, dir.path())?;
+        Ok(Self { _temporary: Some(dir), ..cluster })
+    }
+
+    /// The same in a directory that stays. Nodes that were laid out there before have their data again.
+    pub fn in_dir(binary: &Path, config: &str, size: usize, dir: &Path) -> Result<Self> {
+        fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+        fs::write(dir.join(CONFIG), config)?;
+        let nodes = (1..=size).map(|number| Node::new(binary, dir, number.to_string()));
         let (mut nodes, mut peers) = (nodes.collect::<Result<Vec<_>>>()?, String::new());
         if size > 1 {
             let listed: Vec<_> = nodes.iter().map(|node| format!("{}={}", node.name, node.peer_address())).collect();
             peers = listed.join(",");
             nodes.iter_mut().for_each(|node| node.join(&peers));
         }
-        Ok(Self { nodes, access: Access::default(), binary: binary.into(), peers, named: size, dir })
+        let (access, binary, dir) = (Access::default(), binary.into(), dir.into());
+        Ok(Self { nodes, access, binary, peers, named: size, dir, _temporary: None })
     }
 
     /// Lays out a node that is not in `--peers`, and joins by `--advertise` once it is started. Arguments and
@@ -63,7 +72,7 @@ impl Cluster {
 
     /// Holds `everturn.toml` and the nodes' data, and is a place for other files that should go with the cluster.
     pub fn dir(&self) -> &Path {
-        self.dir.path()
+        &self.dir
     }
 
     /// A new client, which tries the node named `first` first.

@@ -44,10 +44,11 @@ impl Node {
             name,
             arguments,
             environment: Vec::new(),
-            data_dir,
             binary: binary.into(),
             port,
-            peer_port: Port::reserve()?,
+            // The members know each other by these.
+            peer_port: Port::noted_in(&data_dir.with_extension("port"))?,
+            data_dir,
             process: None,
             frozen: false,
             stopping: false,

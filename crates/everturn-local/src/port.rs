@@ -1,6 +1,7 @@
-use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::ops::Range;
+use std::path::Path;
+use std::{fmt, fs};
 
 use anyhow::{Context, Result};
 use tokio::net::TcpSocket;
@@ -25,6 +26,17 @@ impl Port {
         (0..TRIES)
             .find_map(|_| Self::claim(SocketAddr::from((Ipv4Addr::LOCALHOST, rand::random_range(PORTS)))).ok())
             .with_context(|| format!("no loopback port in {PORTS:?} is free"))
+    }
+
+    /// The port that `file` names, or else a new one, which is written there.
+    pub(crate) fn noted_in(file: &Path) -> Result<Self> {
+        if let Ok(address) = fs::read_to_string(file) {
+            let taken = || format!("{address}, which {} names, is in use; stop what uses it", file.display());
+            return Self::claim(address.parse()?).with_context(taken);
+        }
+        let port = Self::reserve()?;
+        fs::write(file, port.to_string())?;
+        Ok(port)
     }
 
     pub fn number(&self) -> u16 {

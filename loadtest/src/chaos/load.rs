@@ -17,9 +17,8 @@ use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
-use url::Url;
 
-use super::servers::Servers;
+use crate::servers::Servers;
 
 /// For a whole cluster to do a little work, even on a machine that is very busy.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -55,8 +54,8 @@ impl Load {
     }
 
     /// The `everturn.toml` for nodes that reach the model and tools at `url`, or else at their own address.
-    pub fn catalog(&self, url: Option<Url>) -> String {
-        match url.as_ref().map(|url| url.as_str().trim_end_matches('/')) {
+    pub fn catalog(&self, url: Option<&str>) -> String {
+        match url {
             Some(url) => everturn_checker::configuration(&format!("{url}/v1"), |tool| format!("{url}/tools/{tool}")),
             None => everturn_checker::configuration(&self.scripted.base_url(), |tool| self.scripted.tool_url(tool)),
         }

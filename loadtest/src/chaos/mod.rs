@@ -11,29 +11,24 @@ mod kube;
 mod load;
 mod local;
 mod report;
-mod servers;
 mod takeover;
 mod target;
 pub mod worker;
 
 pub use target::require_replicated;
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use everturn_checker::{Kind, Options};
-use tokio::signal::unix::{SignalKind, signal};
 
+use crate::servers::Provider;
 use campaign::Plan;
 use kube::Kube;
 use load::Load;
 use local::Local;
 use report::Report;
-
-/// As a shell reports SIGINT.
-const INTERRUPTED: u8 = 130;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,34 +40,23 @@ pub struct Args {
     /// The program that the three local nodes run [default: the `everturn` beside this one]
     #[arg(long, value_name = "FILE", conflicts_with = "kube")]
     binary: Option<PathBuf>,
-    /// Where the scripted model and tools listen
-    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
-    provider_listen: SocketAddr,
-    /// Where the nodes reach them [default: http:// and that address]
-    #[arg(long, value_name = "URL")]
-    provider_url: Option<url::Url>,
+    #[command(flatten)]
+    provider: Provider,
     #[command(flatten)]
     kube: kube::Args,
 }
 
 /// An error means that the run could not be made.
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let json = args.json;
-    let report = tokio::select! {
-        // Ctrl-C also reaches the nodes, whose ends must not be taken for failures.
-        biased;
-        _ = interrupt.recv() => return Ok(INTERRUPTED.into()),
-        _ = terminate.recv() => return Ok(INTERRUPTED.into()),
-        report = make_report(args) => report?,
-    };
+    let report = make_report(args).await?;
     println!("{}", if json { serde_json::to_string(&report)? } else { report.to_string() });
     Ok(if report.violations == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn make_report(Args { plan, binary, provider_listen, provider_url, kube, .. }: Args) -> Result<Report> {
-    let load = Load::serve(Options { workers: kube.is_unset(), ..plan.workload() }, provider_listen).await?;
-    let catalog = load.catalog(provider_url);
+async fn make_report(Args { plan, binary, provider, kube, .. }: Args) -> Result<Report> {
+    let load = Load::serve(Options { workers: kube.is_unset(), ..plan.workload() }, provider.provider_listen).await?;
+    let catalog = load.catalog(provider.url());
     let (outcomes, local) = match Kube::take_over(kube, &catalog).await? {
         Some(mut kube) => (campaign::run(&plan, &mut kube, &load).await?, None),
         None => {

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use everturn_client::v1::GetStatusResponse;
 use rand::rngs::StdRng;
 
-use super::servers::Servers;
 use super::takeover::{Probe, Takeover};
+use crate::servers::Servers;
 
 pub trait Target {
     type Fault: Copy + Display;

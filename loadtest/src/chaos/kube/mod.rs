@@ -2,17 +2,15 @@
 
 mod kubectl;
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use everturn_client::Access;
 use serde_json::Value;
 
 use super::command;
-use super::servers::Servers;
 use super::takeover::Loss;
 use super::target::{Injected, Scene, Target, require_replicated};
+use crate::servers::{AccessArgs, Servers};
 use kubectl::Kubectl;
 
 /// The kubelet waits up to five minutes before it restarts a container that keeps dying.
@@ -51,15 +49,8 @@ pub struct Args {
     /// Addresses that stay valid while pods come and go
     #[arg(long, env = "EVERTURN_SERVER", value_name = "ADDRESS,...", value_delimiter = ',')]
     server: Vec<String>,
-    /// An administrator's token
-    #[arg(long, env = "EVERTURN_TOKEN", hide_env_values = true)]
-    token: Option<String>,
-    /// A file that holds it
-    #[arg(long, env = "EVERTURN_TOKEN_FILE", value_name = "FILE")]
-    token_file: Option<PathBuf>,
-    /// The authority that signed the nodes' certificate, as PEM
-    #[arg(long, env = "EVERTURN_CA_FILE", value_name = "FILE")]
-    ca_file: Option<PathBuf>,
+    #[command(flatten)]
+    access: AccessArgs,
 }
 
 pub struct Kube {
@@ -84,11 +75,7 @@ impl Kube {
             "this replaces the cluster's providers, tools and agents, and deletes pods and volumes; \
              use a cluster that is only for tests, and pass --overwrite-catalog"
         );
-        let read = |path: PathBuf| std::fs::read_to_string(&path).with_context(|| format!("cannot read {path:?}"));
-        let token = args.token.map(Ok).or_else(|| args.token_file.map(read)).transpose()?;
-        let ca_pem = args.ca_file.map(read).transpose()?.map(Into::into);
-        let access = Access { token, ca_pem, ..Access::default() };
-        let servers = Servers { addresses: args.server, access };
+        let servers = args.access.to(args.server)?;
         let client = servers.client()?;
         let kube = Self { kubectl: args.kubectl, stateful_set, hard_kill: args.hard_kill, servers };
         patiently(FIRST_PATIENCE, async || kube.require_whole().await).await?;

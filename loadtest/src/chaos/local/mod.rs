@@ -15,8 +15,8 @@ use anyhow::{Context, Result, bail, ensure};
 use everturn_client::{Client, Options};
 use everturn_local::{Cluster, Node};
 
-use super::servers::Servers;
 use super::target::{Injected, Scene, Target, require_replicated};
+use crate::servers::Servers;
 use faults::Fault;
 use network::Network;
 use workers::Workers;
