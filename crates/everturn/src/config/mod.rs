@@ -85,5 +85,7 @@ pub fn read(path: &Path) -> anyhow::Result<String> {
 /// The environment variables that hold the catalog's secrets.
 fn variables(catalog: &Catalog) -> BTreeSet<&String> {
     let keys = catalog.providers.values().flat_map(|provider| provider.variables());
-    keys.chain(catalog.tools.values().flat_map(|tool| tool.headers_env.values())).collect()
+    let tools = catalog.tools.values().flat_map(|tool| tool.headers_env.values());
+    let servers = catalog.mcp.values().flat_map(|server| server.env.values().chain(server.headers_env.values()));
+    keys.chain(tools).chain(servers).collect()
 }

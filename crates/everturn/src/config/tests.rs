@@ -143,7 +143,8 @@ fn each_key_defines_a_provider_and_the_default_agent_has_a_known_model() {
 
 #[test]
 fn the_variables_to_warn_of_are_keys_and_headers() {
-    assert_eq!(Vec::from_iter(variables(&load_bytes(FILE).unwrap())), ["LOCAL_API_KEY", "SEARCH_AUTH"]);
+    let catalog = load_bytes(format!("{FILE}[mcp.files]\ncommand = ['files']\nenv.KEY = 'FILES_KEY'")).unwrap();
+    assert_eq!(Vec::from_iter(variables(&catalog)), ["FILES_KEY", "LOCAL_API_KEY", "SEARCH_AUTH"]);
 }
 
 #[test]
