@@ -9,6 +9,8 @@ pub const NAMESPACE_BYTES: usize = 63;
 
 /// Tokens that have not expired. They are one document, which each change rewrites and each node holds in memory.
 pub const TOKENS: usize = 5_000;
+/// The latest revocations, which are remembered so that a retry finds its own.
+pub const REVOCATIONS: usize = 100;
 pub const TOKEN_LIFETIME_DEFAULT: Duration = DAY.saturating_mul(90);
 pub const TOKEN_LIFETIME_MAX: Duration = DAY.saturating_mul(3650);
 /// Tries at a change of the tokens. Each one that fails is another node's success.

@@ -20,6 +20,9 @@ use crate::{Grant, limits};
 /// Lets secret scanners recognise one.
 const PREFIX: &str = "evt_";
 
+/// A revoked token's record stays a while, expired and with this before its id, so that revoking can be repeated.
+const REVOKED: &str = "revoked ";
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Token {
     pub grant: Arc<Grant>,
@@ -102,20 +105,36 @@ impl Tokens {
         let token = Token { grant: grant.into(), created_at, expires_at, hash: Hash::of(&secret) };
         self.change(|document| {
             document.insert(id.clone(), token.clone());
-            if document.len() > limits::TOKENS { Err(TokenError::TooMany) } else { Ok(()) }
+            let live = document.keys().filter(|id| !id.starts_with(REVOKED)).count();
+            if live > limits::TOKENS { Err(TokenError::TooMany) } else { Ok(()) }
         })
         .await?;
         Ok((id, token, secret))
     }
 
+    /// An unknown id is an error, since a mistyped one leaves the token that was meant at work.
     pub async fn revoke(&self, id: &str) -> Result<(), TokenError> {
-        self.change(|document| document.remove(id).map(drop).ok_or(TokenError::NotFound)).await
+        let mark = format!("{REVOKED}{id}");
+        self.change(|document| {
+            let Some(token) = document.remove(id) else {
+                return if document.contains_key(&mark) { Ok(()) } else { Err(TokenError::NotFound) };
+            };
+            let marks = document.iter().filter(|(id, _)| id.starts_with(REVOKED));
+            if marks.clone().count() >= limits::REVOCATIONS
+                && let Some(oldest) = marks.min_by_key(|(_, mark)| mark.created_at).map(|(id, _)| id.clone())
+            {
+                document.remove(&oldest);
+            }
+            document.insert(mark.clone(), Token { created_at: now(), expires_at: Timestamp(0), ..token });
+            Ok(())
+        })
+        .await
     }
 
     /// Those that have not expired, by id.
     pub async fn list(&self) -> Result<BTreeMap<String, Token>, TokenError> {
         self.sync().await.map_err(|_| TokenError::NoQuorum)?;
-        Ok(self.unexpired()?.1)
+        Ok(self.pruned()?.1.into_iter().filter(|(id, _)| !id.starts_with(REVOKED)).collect())
     }
 
     /// A token is refused only on a quorum's word, so one that another node has just made works here too.
@@ -139,7 +158,7 @@ impl Tokens {
         let _turn = self.writing.lock().await;
         for _ in 0..limits::TOKEN_WRITES {
             self.sync().await.map_err(|_| TokenError::NoQuorum)?;
-            let (version, mut document) = self.unexpired()?;
+            let (version, mut document) = self.pruned()?;
             edit(&mut document)?;
             let json = serde_json::to_vec(&document).expect("tokens are plain data");
             if self.control.write(self.document, version, json.into()).await.map_err(|_| TokenError::NoQuorum)? {
@@ -150,10 +169,11 @@ impl Tokens {
         Err(TokenError::Contended)
     }
 
-    fn unexpired(&self) -> Result<(u64, Document), TokenError> {
+    /// The version, and the document without the tokens that ran out.
+    fn pruned(&self) -> Result<(u64, Document), TokenError> {
         let (copy, now) = (self.copy.read(), now());
         let mut document = copy.document.clone();
-        document.retain(|_, token| token.expires_at > now);
+        document.retain(|id, token| token.expires_at > now || id.starts_with(REVOKED));
         if copy.is_unreadable { Err(TokenError::Unreadable) } else { Ok((copy.version, document)) }
     }
 

@@ -106,6 +106,9 @@ fn a_token_that_makes_no_sense_is_refused() {
         for request in requests {
             assert_refused(admin.create_token(request).await, ErrorReason::InvalidArgument);
         }
+        let id = world.token("ours", "", TAKE_PART).await?.token.unwrap().id;
+        admin.revoke_token(&id).await?;
+        admin.revoke_token(&id).await?;
         assert_refused(admin.revoke_token("nothing").await, ErrorReason::TokenNotFound);
         assert_eq!(admin.list_tokens().await?, []);
         Ok(())
