@@ -160,9 +160,13 @@ impl Next {
         }
     }
 
-    /// If something that the [transaction](Context::transaction) read has changed, the phase runs again.
-    pub fn commit(self, transaction: Transaction) -> Self {
-        self.with(|phase| phase.commit = Some(transaction.request))
+    /// If something that the [transaction](Context::transaction) read has changed, the phase runs again. The tasks that
+    /// it spawns are [children](Self::child).
+    pub fn commit(self, mut transaction: Transaction) -> Self {
+        self.with(|phase| {
+            phase.children.append(&mut transaction.request.tasks);
+            phase.commit = Some(transaction.request);
+        })
     }
 
     /// Waits on the children, and on these other tasks.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use everturn::Node;
-use everturn_client::v1::{DocumentAddress, TaskState, ToolError, WorkflowPolicy};
+use everturn_client::v1::{DocumentAddress, TaskState, ToolError, WaitMode, WorkflowPolicy};
 use everturn_client::worker::{Extension, Next, Output, Phased, Worker};
 use everturn_client::{Client, Error, Spawn, Submit, Transaction};
 use everturn_scripted::{Scripted, ToolReply};
@@ -66,6 +66,13 @@ fn a_woken_tool_makes_new_calls_and_tasks_commit_with_documents() {
             transaction.put(&address(), &value)?;
             Ok(Next::complete(old).commit(transaction))
         });
+        let delegate = Phased::new("delegate")
+            .phase("spawn", async |(): (), cx| {
+                let mut transaction = cx.transaction();
+                transaction.spawn(Spawn::task("save", json!({ "n": 3 })))?;
+                Ok(Next::phase("count", ()).commit(transaction).wait(WaitMode::All, &[]))
+            })
+            .phase("count", async |(): (), cx| Ok(Next::complete(cx.wake().tasks.len())));
         let extension = Extension::new("local")
             .tool(("show", "Repeats its arguments"), async |arguments: Value, _| Ok(arguments.to_string()))
             .tool(("poll", "Calls, parks and calls"), async |_: Value, cx| {
@@ -74,6 +81,7 @@ fn a_woken_tool_makes_new_calls_and_tasks_commit_with_documents() {
                 Ok(if round == 1 { Next::park(2).sleep(Duration::from_millis(1)).into() } else { Output::from(result) })
             })
             .task(save)
+            .task(delegate)
             .workflow("log", async |(): (), flow| {
                 let step = flow.begin_step::<u32>("message");
                 if let Some(stored) = step.stored()? {
@@ -94,6 +102,9 @@ fn a_woken_tool_makes_new_calls_and_tasks_commit_with_documents() {
         let saving = queue.list(TaskState::Unspecified).try_next().await?.expect("the task was spawned");
         assert_eq!(queue.result::<Value>(saving.id).await?, json!({ "n": 1 }));
         assert_eq!(session.document(address(), None).await?.unwrap().value, r#"{"n":2}"#);
+
+        let parent = queue.spawn(Spawn::task("delegate", ())).await?.task_id;
+        assert_eq!(queue.result::<usize>(parent).await?, 1);
 
         let once = WorkflowPolicy { max_attempts: 1, ..<_>::default() };
         let log = queue.spawn(Spawn::workflow("log", ()).policy(once)).await?.task_id;
