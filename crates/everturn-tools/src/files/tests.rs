@@ -146,6 +146,21 @@ fn edits_change_only_what_they_match() {
 }
 
 #[test]
+fn write_keeps_the_line_ends_that_a_model_cannot_see() {
+    for (before, content, exact, after) in [
+        ("a\r\nb\r\nc\n", "x\ny\n", false, "x\r\ny\r\n"),
+        ("a\r\nb\r\n", "x\ny\n", true, "x\ny\n"),
+        ("a\r\nb\r\n", "x\r\ny\n", false, "x\r\ny\n"),
+        ("a\r\nb\nc\n", "x\ny\n", false, "x\ny\n"),
+        ("", "x\n", false, "x\n"),
+    ] {
+        let place = Place::with(&[("file", before)]);
+        place.says::<Write>(json!({"path": "file", "content": content, "exact": exact}));
+        assert_eq!(place.content("file"), after);
+    }
+}
+
+#[test]
 fn a_bad_edit_fails_the_whole_call() {
     let place = Place::with(&[("file", "one aaa two\n")]);
     for (old, phrase) in [("", "empty"), ("\t", "not in"), ("six", "not in"), ("aa", "once"), ("ne a", "overlaps")] {
