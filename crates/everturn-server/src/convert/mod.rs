@@ -47,6 +47,10 @@ pub use transcript::{entry, messages};
 
 use crate::error::ApiError;
 
+/// Protobuf's times and durations end here. A reply that held a later or longer one could not be written as JSON.
+const END_OF_9999_MS: u64 = 253_402_300_799_999;
+const TEN_THOUSAND_YEARS: Duration = Duration::from_secs(315_576_000_000);
+
 /// In protobuf, an empty string is an absent one.
 pub(crate) fn given(text: String) -> Option<String> {
     Some(text).filter(|text| !text.is_empty())
@@ -66,6 +70,7 @@ pub(crate) fn known<T: TryFrom<i32>>(field: &str, value: i32) -> Result<T, ApiEr
 }
 
 pub(crate) fn time(Timestamp(ms): Timestamp) -> Option<pbjson_types::Timestamp> {
+    let ms = ms.min(END_OF_9999_MS);
     Some(pbjson_types::Timestamp { seconds: (ms / 1000) as i64, nanos: (ms % 1000) as i32 * 1_000_000 })
 }
 
@@ -77,5 +82,21 @@ fn timestamp(pbjson_types::Timestamp { seconds, nanos }: pbjson_types::Timestamp
 /// A negative one becomes zero.
 pub(crate) fn duration(sent: pbjson_types::Duration) -> Duration {
     let nanos = Duration::from_nanos(sent.nanos.try_into().unwrap_or_default());
-    sent.seconds.try_into().map_or(Duration::ZERO, |seconds| Duration::from_secs(seconds) + nanos)
+    sent.seconds
+        .try_into()
+        .map_or(Duration::ZERO, |seconds| Duration::from_secs(seconds) + nanos)
+        .min(TEN_THOUSAND_YEARS)
+}
+
+#[test]
+fn a_wait_for_ever_can_be_written_as_json() {
+    use everturn_proto::v1::{TaskRecord, WorkflowPolicy};
+
+    let for_ever = duration(pbjson_types::Duration { seconds: i64::MAX, nanos: 0 });
+    let workflow = Some(WorkflowPolicy { max_delay: Some(for_ever.into()), ..WorkflowPolicy::default() });
+    let task = TaskRecord { workflow, wake_time: time(Timestamp(0) + for_ever), ..TaskRecord::default() };
+    let descriptor = crate::json::API.get_message_by_name("everturn.v1.TaskRecord").unwrap();
+    let mut message = prost_reflect::DynamicMessage::new(descriptor);
+    message.transcode_from(&task).unwrap();
+    assert_eq!(serde_json::to_value(message).unwrap()["wakeTime"], "9999-12-31T23:59:59.999Z");
 }
