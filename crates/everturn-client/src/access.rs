@@ -11,7 +11,7 @@ use crate::Error;
 /// The default suits a node on loopback that has no authentication.
 #[derive(Clone, Default)]
 pub struct Access {
-    /// A bearer token, or a JWT from the cluster's OIDC issuer. Space around it is ignored.
+    /// A bearer token, or a JWT from the cluster's OIDC issuer. Space around it is ignored, as is a file's byte order mark.
     pub token: Option<String>,
     /// Without one, calls go to the token's own namespace, or else to "default".
     pub namespace: Option<String>,
@@ -35,7 +35,8 @@ pub(crate) struct Headers {
 impl Headers {
     pub fn new(access: &Access) -> Result<Self, Error> {
         let bearer = |token: &str| {
-            let mut value: AsciiMetadataValue = header("Bearer ", token.trim()).ok_or(Error::Token)?;
+            let mut value: AsciiMetadataValue =
+                header("Bearer ", token.trim_start_matches('\u{feff}').trim()).ok_or(Error::Token)?;
             // Keeps it out of Debug output and of HTTP/2's compression tables.
             value.set_sensitive(true);
             Ok(value)
@@ -77,7 +78,7 @@ mod tests {
         let access = |token: &str| Access { token: Some(token.into()), ..Access::default() };
         let connect = |token| Client::with_access(["a.invalid:1"], Options::default(), &access(token));
 
-        let request = Headers::new(&access("hunter2\n")).unwrap().call(Request::new(())).unwrap();
+        let request = Headers::new(&access("\u{feff}hunter2\r\n")).unwrap().call(Request::new(())).unwrap();
         assert_eq!(request.metadata().get("authorization").unwrap(), "Bearer hunter2");
 
         let (session, error) = (connect("hunter2").unwrap().session("s"), connect("hunter2\nmore").unwrap_err());

@@ -59,7 +59,7 @@ impl Client {
         Ok(self.retry().call(ListTokensRequest {}, rpc!(tokens.list_tokens)).await?.tokens)
     }
 
-    /// Also ends the calls and watches that the token has open.
+    /// Also ends the calls and watches that the token has open. Safe to repeat.
     pub async fn revoke_token(&self, id: &str) -> Result<(), Error> {
         self.retry().call(RevokeTokenRequest { id: id.into() }, rpc!(tokens.revoke_token)).await.map(drop)
     }

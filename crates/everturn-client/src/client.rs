@@ -8,6 +8,7 @@ use tokio::io::{AsyncRead, AsyncSeek};
 
 use crate::access::{Headers, namespace};
 use crate::node::{Address, rpc};
+use crate::pages::pages;
 use crate::retry::Retry;
 use crate::transfer::upload;
 use crate::{Access, Error, Session};
@@ -44,8 +45,8 @@ impl Client {
         Self::with_options(addresses, Options::default())
     }
 
-    /// Reads `EVERTURN_SERVER`, `EVERTURN_TOKEN` or `EVERTURN_TOKEN_FILE`, `EVERTURN_NAMESPACE` and `EVERTURN_CA_FILE`,
-    /// as the command line does. With none of them, it goes to 127.0.0.1:7420.
+    /// Reads `EVERTURN_SERVER`, `EVERTURN_TOKEN` or else `EVERTURN_TOKEN_FILE`, `EVERTURN_NAMESPACE` and
+    /// `EVERTURN_CA_FILE`. With none of them, it goes to 127.0.0.1:7420.
     pub fn from_env() -> Result<Self, Error> {
         let text = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let read = |name, path| std::fs::read_to_string(path).map_err(|error| Error::Environment(name, error));
@@ -96,20 +97,10 @@ impl Client {
     /// The sessions that `query` selects, fetched a page at a time.
     pub fn sessions(
         &self,
-        mut query: ListSessionsRequest,
+        query: ListSessionsRequest,
     ) -> impl Stream<Item = Result<SessionSummary, Error>> + Unpin + '_ {
-        Box::pin(async_stream::try_stream! {
-            loop {
-                let page = self.list_sessions(query.clone()).await?;
-                for session in page.sessions {
-                    yield session;
-                }
-                query.page_token = page.next_page_token;
-                if query.page_token.is_empty() {
-                    break;
-                }
-            }
-        })
+        let list = rpc!(sessions.list_sessions);
+        pages(self.retry(), query, list, |it| &mut it.page_token, |page| (page.sessions, page.next_page_token))
     }
 
     /// Makes a new session from an export, under `id` or else the exported one, and tells `progress` how many bytes it

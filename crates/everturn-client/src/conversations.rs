@@ -5,6 +5,7 @@ use futures::Stream;
 
 use crate::error::required;
 use crate::node::rpc;
+use crate::pages::pages;
 use crate::watch::latest;
 use crate::{Error, Session, random_id};
 
@@ -42,19 +43,14 @@ impl Session {
 
     /// All of the session's, oldest first.
     pub fn conversations(&self) -> impl Stream<Item = Result<ConversationSummary, Error>> + Unpin + '_ {
-        let mut request = ListConversationsRequest { session_id: self.id.clone(), ..Default::default() };
-        Box::pin(async_stream::try_stream! {
-            loop {
-                let page = self.retry().call(request.clone(), rpc!(conversations.list_conversations)).await?;
-                for conversation in page.conversations {
-                    yield conversation;
-                }
-                request.cursor = page.next_cursor;
-                if request.cursor == 0 {
-                    break;
-                }
-            }
-        })
+        let request = ListConversationsRequest { session_id: self.id.clone(), ..Default::default() };
+        pages(
+            self.retry(),
+            request,
+            rpc!(conversations.list_conversations),
+            |it| &mut it.cursor,
+            |page| (page.conversations, page.next_cursor),
+        )
     }
 
     /// The session's live tasks, and what each waits for.

@@ -5,6 +5,7 @@ use futures::Stream;
 
 use crate::error::required;
 use crate::node::rpc;
+use crate::pages::pages;
 use crate::watch::latest;
 use crate::{Error, Session, random_id};
 
@@ -24,20 +25,15 @@ impl Session {
         task_id: u64,
     ) -> impl Stream<Item = Result<Document, Error>> + Unpin + '_ {
         let (session_id, conversation_id) = (self.id.clone(), self.conversation);
-        let mut request =
+        let request =
             ListDocumentsRequest { session_id, conversation_id, scope: scope.into(), task_id, ..Default::default() };
-        Box::pin(async_stream::try_stream! {
-            loop {
-                let page = self.retry().call(request.clone(), rpc!(data.list_documents)).await?;
-                for document in page.documents {
-                    yield document;
-                }
-                request.page_token = page.next_page_token;
-                if request.page_token.is_empty() {
-                    break;
-                }
-            }
-        })
+        pages(
+            self.retry(),
+            request,
+            rpc!(data.list_documents),
+            |it| &mut it.page_token,
+            |page| (page.documents, page.next_page_token),
+        )
     }
 
     /// The document now, and again whenever it changes.
@@ -64,19 +60,14 @@ impl Session {
 
     /// Every commit after `sequence` but streamed progress, with its author and time.
     pub fn commits(&self, sequence: u64) -> impl Stream<Item = Result<Commit, Error>> + Unpin + '_ {
-        let mut request = ListCommitsRequest { session_id: self.id.clone(), cursor: sequence, page_size: 0 };
-        Box::pin(async_stream::try_stream! {
-            loop {
-                let page = self.retry().call(request.clone(), rpc!(data.list_commits)).await?;
-                for commit in page.commits {
-                    yield commit;
-                }
-                request.cursor = page.next_cursor;
-                if request.cursor == 0 {
-                    break;
-                }
-            }
-        })
+        let request = ListCommitsRequest { session_id: self.id.clone(), cursor: sequence, page_size: 0 };
+        pages(
+            self.retry(),
+            request,
+            rpc!(data.list_commits),
+            |it| &mut it.cursor,
+            |page| (page.commits, page.next_cursor),
+        )
     }
 
     /// Adds a version of an artifact. The request's ids are filled in.

@@ -7,7 +7,7 @@
 //! use everturn_client::{Client, Submit};
 //!
 //! # async fn example() -> Result<(), everturn_client::Error> {
-//! let client = Client::new(["127.0.0.1:7421", "127.0.0.1:7422", "127.0.0.1:7423"])?;
+//! let client = Client::new(["a.example.com:7420", "b.example.com:7420", "c.example.com:7420"])?;
 //! let session = client.session("trip-42");
 //! println!("{}", session.run("Find me a flight to Lisbon").await?);
 //!
@@ -34,6 +34,7 @@ mod data;
 mod error;
 mod json;
 mod node;
+mod pages;
 mod queue;
 mod retry;
 mod session;

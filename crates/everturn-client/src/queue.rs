@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use crate::error::required;
 use crate::json::{decode, encode, span};
 use crate::node::rpc;
+use crate::pages::pages;
 use crate::{Client, Error, Session, random_id};
 
 /// A task to start. It has a random request id unless given one, so spawning it or its clones again starts it once.
@@ -141,19 +142,14 @@ impl Queue {
 
     /// The tasks in that state, or in any if it is unspecified, newest first.
     pub fn list(&self, state: TaskState) -> impl Stream<Item = Result<TaskRecord, Error>> + Unpin + '_ {
-        let mut request = ListTasksRequest { session_id: self.id(), state: state.into(), ..Default::default() };
-        Box::pin(async_stream::try_stream! {
-            loop {
-                let page = self.0.retry().call(request.clone(), rpc!(tasks.list_tasks)).await?;
-                for task in page.tasks {
-                    yield task;
-                }
-                request.cursor = page.next_cursor;
-                if request.cursor == 0 {
-                    break;
-                }
-            }
-        })
+        let request = ListTasksRequest { session_id: self.id(), state: state.into(), ..Default::default() };
+        pages(
+            self.0.retry(),
+            request,
+            rpc!(tasks.list_tasks),
+            |it| &mut it.cursor,
+            |page| (page.tasks, page.next_cursor),
+        )
     }
 
     /// Sends a value to a task or a parked tool call.
@@ -188,19 +184,14 @@ impl Queue {
 
     /// By name.
     pub fn events(&self) -> impl Stream<Item = Result<QueueEvent, Error>> + Unpin + '_ {
-        let mut request = ListEventsRequest { session_id: self.id(), ..Default::default() };
-        Box::pin(async_stream::try_stream! {
-            loop {
-                let page = self.0.retry().call(request.clone(), rpc!(tasks.list_events)).await?;
-                for event in page.events {
-                    yield event;
-                }
-                request.page_token = page.next_page_token;
-                if request.page_token.is_empty() {
-                    break;
-                }
-            }
-        })
+        let request = ListEventsRequest { session_id: self.id(), ..Default::default() };
+        pages(
+            self.0.retry(),
+            request,
+            rpc!(tasks.list_events),
+            |it| &mut it.page_token,
+            |page| (page.events, page.next_page_token),
+        )
     }
 
     /// How long ended tasks and events are kept. `None` is for ever.

@@ -5,6 +5,7 @@ use futures::Stream;
 
 use crate::error::required;
 use crate::node::{Node, rpc};
+use crate::pages::pages;
 use crate::retry::Retry;
 use crate::transfer::download;
 use crate::{Client, Error, Piece, Submit, View, Watch};
@@ -125,20 +126,14 @@ impl Session {
 
     /// The entries that `query` selects, fetched a page at a time. Its ids are filled in.
     pub fn entries(&self, query: ListEntriesRequest) -> impl Stream<Item = Result<Entry, Error>> + Unpin + '_ {
-        let mut request =
-            ListEntriesRequest { session_id: self.id.clone(), conversation_id: self.conversation, ..query };
-        Box::pin(async_stream::try_stream! {
-            loop {
-                let page = self.retry().call(request.clone(), rpc!(sessions.list_entries)).await?;
-                for entry in page.entries {
-                    yield entry;
-                }
-                request.cursor = page.next_cursor;
-                if request.cursor == 0 {
-                    break;
-                }
-            }
-        })
+        let request = ListEntriesRequest { session_id: self.id.clone(), conversation_id: self.conversation, ..query };
+        pages(
+            self.retry(),
+            request,
+            rpc!(sessions.list_entries),
+            |it| &mut it.cursor,
+            |page| (page.entries, page.next_cursor),
+        )
     }
 
     /// The messages that a model would be shown: now, or as of an entry.
