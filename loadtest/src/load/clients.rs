@@ -129,13 +129,17 @@ impl Clients {
         let began = Instant::now();
         for number in 0_u64.. {
             let due = began + Duration::from_secs_f64(number as f64 / f64::from(rate));
-            sleep_until(due).await;
+            // Even a sleep that is over would yield, and the turns behind this one would queue for the CPU unseen.
+            if due > Instant::now() {
+                sleep_until(due).await;
+            }
             if self.in_flight() >= self.plan.max_in_flight as usize {
                 self.tally.lock().not_sent += 1;
                 continue;
             }
             let clients = self.clone();
             self.spawn(async move {
+                clients.tally.lock().generator_lag.record(due.elapsed());
                 let mut session = clients.idle.lock().pop_front();
                 clients.take_turn(&mut session, due).await;
                 clients.idle.lock().extend(session);

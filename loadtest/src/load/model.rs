@@ -15,8 +15,8 @@ use axum::serve::ListenerExt;
 use memchr::memmem;
 use parking_lot::Mutex;
 use tokio::net::TcpSocket;
+use tokio::runtime::{Builder, Runtime};
 use tokio::time::{Instant, sleep_until};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::plan::Pace;
 use super::text;
@@ -66,17 +66,33 @@ pub struct Model {
     pub log: Mutex<Option<Vec<(RequestId, Instant)>>>,
 }
 
+/// The model has threads of its own, so that it does not queue behind thousands of clients. Dropping this stops it.
+pub struct Serving {
+    pub address: SocketAddr,
+    runtime: Option<Runtime>,
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
 impl Model {
     pub fn new(pace: Pace, stamped: bool) -> Arc<Self> {
         Arc::new(Self { pace, stamped, log: Mutex::default() })
     }
 
-    /// Serves until the handle is dropped.
-    pub fn serve(self: Arc<Self>, address: SocketAddr) -> Result<(SocketAddr, AbortOnDropHandle<std::io::Result<()>>)> {
+    pub fn serve(self: Arc<Self>, address: SocketAddr) -> Result<Serving> {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address).with_context(|| format!("cannot listen on {address}; change --provider-listen"))?;
         let address = socket.local_addr()?;
+        let threads = std::thread::available_parallelism()?.get().div_ceil(2);
+        let runtime = Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+        let handle = runtime.handle().clone();
+        let _entered = handle.enter();
+        let serving = Serving { address, runtime: Some(runtime) };
         let listener = socket.listen(BACKLOG)?.tap_io(|stream| drop(stream.set_nodelay(true)));
         let router = Router::new()
             .route("/v1/chat/completions", post(chat))
@@ -84,7 +100,8 @@ impl Model {
             .layer(DefaultBodyLimit::max(REQUEST_BYTES))
             .with_state(self)
             .into_make_service();
-        Ok((address, AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, router).into_future()))))
+        tokio::spawn(axum::serve(listener, router).into_future());
+        Ok(serving)
     }
 
     /// Whether `answer` is what the model says in the turn that has this key, and this many before it.

@@ -8,9 +8,8 @@ use anyhow::{Context, Result, bail};
 use everturn_client::{Access, ErrorReason, Submit, random_id};
 use everturn_local::Cluster;
 use tokio::time::{sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
 
-use super::model::{self, AGENT, Model};
+use super::model::{self, AGENT, Model, Serving};
 use super::plan::{Level, Pace, Plan};
 use super::run::{Run, Running};
 use super::text;
@@ -38,7 +37,7 @@ pub struct Rig {
     pub plan: Plan,
     cluster: Option<Cluster>,
     catalog: String,
-    _serving: AbortOnDropHandle<std::io::Result<()>>,
+    _serving: Serving,
 }
 
 impl Rig {
@@ -47,10 +46,11 @@ impl Rig {
         // Each model request in progress is a connection.
         rlimit::increase_nofile_limit(u64::MAX)?;
         let model = Model::new(pace, plan.watchers > 0);
-        let (address, _serving) = model.clone().serve(provider.provider_listen)?;
-        let catalog = model::catalog(&provider.url().map_or_else(|| format!("http://{address}"), String::from));
+        let serving = model.clone().serve(provider.provider_listen)?;
+        let catalog =
+            model::catalog(&provider.url().map_or_else(|| format!("http://{}", serving.address), String::from));
         let servers = Servers { addresses: Vec::new(), access: Access::default() };
-        Ok(Self { servers, model, plan, cluster: None, catalog, _serving })
+        Ok(Self { servers, model, plan, cluster: None, catalog, _serving: serving })
     }
 
     /// Lays out nodes, whose files stay in `kept` if that is given. [`Self::start`] starts them.

@@ -138,8 +138,13 @@ impl Run {
 
     /// Those that have a sample, by name.
     pub fn latencies(&self) -> impl Iterator<Item = (&'static str, &Latency)> {
-        let Tally { answered, refused, watched, .. } = &self.tally;
-        let all = [("turns answered", answered), ("calls refused", refused), ("tokens watched", watched)];
+        let Tally { answered, refused, watched, generator_lag, .. } = &self.tally;
+        let all = [
+            ("turns answered", answered),
+            ("calls refused", refused),
+            ("tokens watched", watched),
+            ("generator's lag", generator_lag),
+        ];
         all.into_iter().filter(|(_, latency)| latency.count() > 0)
     }
 

@@ -18,6 +18,8 @@ pub struct Tally {
     pub refused: Latency,
     /// Each token for each watcher, from when the model sent it.
     pub watched: Latency,
+    /// In an open loop, from when a turn was due until the generator began it. The first two include this.
+    pub generator_lag: Latency,
     /// Snapshots that watchers got in place of commits, for having fallen behind.
     pub resyncs: u64,
     /// Turns that came due with the generator at its own limit.
@@ -38,6 +40,7 @@ impl Tally {
         self.answered.add(&other.answered);
         self.refused.add(&other.refused);
         self.watched.add(&other.watched);
+        self.generator_lag.add(&other.generator_lag);
         self.resyncs += other.resyncs;
         self.not_sent += other.not_sent;
         self.errors += other.errors;

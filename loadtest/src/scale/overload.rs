@@ -10,7 +10,7 @@ use crate::load::rig::{Local, Rig};
 #[derive(clap::Args)]
 pub struct Args {
     /// The closed loops whose best throughput is the peak
-    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "64,256")]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "64,256,1024")]
     sessions: Vec<u32>,
     /// How many times that to offer
     #[arg(long, default_value_t = 10)]
@@ -31,6 +31,7 @@ pub async fn run(args: Args, local: &Local, plan: Plan) -> Result<Report> {
         "goodput_turns_per_second": overloaded.turns_per_second,
         "goodput_percent_of_peak": 100.0 * overloaded.turns_per_second / peak,
         "refused": overloaded.tally.refused,
+        "generator_lag": overloaded.tally.generator_lag,
         "not_sent": overloaded.tally.not_sent,
         "peak_rss_mib_of_a_node": overloaded.peak_rss_mib(),
     });

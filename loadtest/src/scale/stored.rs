@@ -107,7 +107,7 @@ fn session(client: &Client, number: u32) -> Session {
 async fn store(session: Session, asleep: bool) -> Result<()> {
     let noise = |bytes| text::noise(rand::random(), bytes).to_string();
     let input = message::Role::User(TextMessage { text: noise(INPUT_BYTES), ..<_>::default() });
-    let blocks = vec![Block { kind: Some(block::Kind::Text(noise(ANSWER_BYTES))), ..<_>::default() }];
+    let blocks = vec![Block { kind: Some(block::Kind::Text(noise(ANSWER_BYTES))) }];
     let answer = message::Role::Assistant(AssistantMessage { blocks, ..<_>::default() });
     let messages = [input, answer].map(|role| Message { role: Some(role) }).into();
     session.submit(Submit::from(Write { kind: "note".into(), messages, ..<_>::default() }).agent(AGENT)).await?;

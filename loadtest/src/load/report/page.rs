@@ -12,7 +12,7 @@ use crate::load::run::{Run, Second};
 use crate::load::usage::Usage;
 
 const HEAD: &str = "<!doctype html><html lang=en><meta charset=utf-8><title>Everturn load test</title>\
-    <style>body{font-family:sans-serif;margin:2em}pre{overflow:auto}</style><h1>Everturn load test</h1>";
+    <style>body{font-family:sans-serif;margin:2em}pre{white-space:pre-wrap;overflow-wrap:anywhere}</style><h1>Everturn load test</h1>";
 /// Points on a curve of percentiles, for each nine.
 const STEPS_PER_NINE: u32 = 20;
 
@@ -85,7 +85,8 @@ fn charts(run: &Run) -> [(&'static str, Chart); 8] {
 
 /// The axis counts nines, as far as there are samples.
 fn percentiles(run: &Run, title: &str, shown: impl Fn(&str) -> bool) -> Chart {
-    let chart = Chart::new(title, "percentile", "ms").x_ticks(|nines| plain(&(100.0 * quantile(*nines))));
+    let tick = |nines: &f64| if nines.fract() == 0.0 { plain(&(100.0 * quantile(*nines))) } else { String::new() };
+    let chart = Chart::new(title, "percentile", "ms").x_ticks(tick);
     run.latencies().filter(|(name, _)| shown(name)).fold(chart, |chart, (name, latency)| {
         let steps = (latency.count().ilog10() + 1) * STEPS_PER_NINE;
         let nines = (0..=steps).map(|step| f64::from(step) / f64::from(STEPS_PER_NINE));

@@ -1,31 +1,11 @@
-//! Short runs of the real program against real nodes.
-
-use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::path::Path;
 
 use serde_json::Value;
 
-const LOADTEST: &str = env!("CARGO_BIN_EXE_everturn-loadtest");
-
-/// `cargo test --workspace` builds it beside the load test. A narrower command may not have.
-fn everturn() -> PathBuf {
-    let binary = Path::new(LOADTEST).with_file_name("everturn");
-    if !binary.exists() {
-        let mut build = Command::new(env!("CARGO"));
-        build.args(["build", "--package", "everturn"]).args((!cfg!(debug_assertions)).then_some("--release"));
-        assert!(build.status().unwrap().success());
-    }
-    binary
-}
-
-fn chaos(arguments: &[&str]) -> Output {
-    Command::new(LOADTEST).arg("chaos").args(arguments).output().unwrap()
-}
+use crate::{everturn, loadtest};
 
 fn report(arguments: &[&str]) -> (Option<i32>, Value) {
-    let output = chaos(&[&["--json", "--sessions", "6", "--binary", everturn().to_str().unwrap()], arguments].concat());
-    eprintln!("{}", String::from_utf8_lossy(&output.stderr));
-    (output.status.code(), serde_json::from_slice(&output.stdout).unwrap())
+    crate::report("chaos --sessions 6", &[&["--binary", everturn().to_str().unwrap()], arguments].concat())
 }
 
 #[test]
@@ -50,7 +30,7 @@ fn a_violation_fails_the_run_and_keeps_the_logs() {
 fn a_run_that_cannot_be_made_says_what_to_do() {
     let pods = ["--kube", "everturn", "--server", "127.0.0.1:0", "--provider-listen", "127.0.0.1:0"];
     for (arguments, remedy) in [(&["--binary", "no-such-file"][..], "cargo build"), (&pods, "--overwrite-catalog")] {
-        let output = chaos(arguments);
+        let output = loadtest("chaos", arguments);
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(2) && said.contains(remedy), "{said}");
     }
