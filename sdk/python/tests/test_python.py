@@ -61,6 +61,14 @@ def test_awkward_functions_fail_only_their_own_call(client: Client) -> None:
     def undecodable() -> str:
         return b"a\xffb".decode(errors="surrogateescape")
 
+    @extension.tool
+    def huge() -> everturn.ToolResult:
+        return everturn.ToolResult(details="x" * (41 << 20))
+
+    @extension.tool
+    def forgets(ctx: blocking.ToolContext) -> None:
+        ctx.spawn(NewTask.workflow("any"))
+
     @extension.tool(keep_tail=True, max_output_lines=1)
     async def floods(ctx: everturn.ToolContext) -> None:
         for line in range(1000):
@@ -72,6 +80,8 @@ def test_awkward_functions_fail_only_their_own_call(client: Client) -> None:
         "cancels": "CancelledError",
         "blocks": "would wait for ever",
         "undecodable": "a?b",
+        "huge": "too large to send",
+        "forgets": "were not started",
         "floods": " 999",
     }
     with Worker(client, [extension]):
@@ -129,6 +139,25 @@ def test_a_phase_commits_its_documents(client: Client) -> None:
 
     with Worker(client, [extension]), pytest.raises(TaskFailedError, match="stored True"):
         client.queue("phases").spawn(task.new(STAY)).result()
+
+
+def test_a_task_starts_from_a_bare_input_and_its_transaction_spawns_children(client: Client) -> None:
+    extension = Extension("countdown")
+    task = extension.task("count")
+
+    @task.phase
+    async def down(ctx: everturn.TaskContext, left: int) -> Next:
+        if left == 0:
+            return ctx.complete(0)
+        ctx.transaction.spawn(task.new(left - 1))
+        return ctx.wait(up)
+
+    @task.phase
+    async def up(ctx: everturn.TaskContext, _: None) -> Next:
+        return ctx.complete(ctx.wake.results()[0] + 1)
+
+    with Worker(client, [extension]):
+        assert client.queue("countdown").spawn(NewTask(v1.NewTask(name="count", input="2"))).result() == 2
 
 
 def test_a_parked_tool_makes_new_calls_after_each_wake(client: Client) -> None:

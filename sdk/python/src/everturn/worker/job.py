@@ -9,7 +9,7 @@ from typing import Any
 
 from everturn import v1
 from everturn._values import encodable
-from everturn.client.cluster import MESSAGE_BYTES, Cluster
+from everturn.client.cluster import Cluster
 from everturn.errors import RefusedError
 
 # Twice what the service keeps of any output.
@@ -18,6 +18,8 @@ KEPT_CHARACTERS = 2 << 20
 CHUNK_CHARACTERS = 64 << 10
 # Past this many unsent messages, a tool's output waits for the stream.
 OUTBOX_MESSAGES = 256
+# Below the 40 MiB at which a node ends the stream.
+MESSAGE_BYTES = 32 << 20
 
 
 class Outbox:

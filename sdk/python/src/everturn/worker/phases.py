@@ -22,9 +22,10 @@ class Next:
 
     def _result(self, job: Job) -> v1.JobResult:
         result = v1.JobResult(phase=self.message)
-        result.phase.children.extend(job.children)
+        result.phase.children.extend([*job.children, *job.commit.tasks])
         if job.commit.ByteSize():
             result.phase.commit.CopyFrom(job.commit)
+            result.phase.commit.ClearField("tasks")
         return result
 
 
@@ -101,7 +102,7 @@ ABORTED = Next(v1.Phase(finish=v1.Outcome(kind=v1.OUTCOME_KIND_ABORTED)))
 class TaskContext(_TaskFacts, Context):
     @property
     def transaction(self) -> Transaction:
-        """Committed with the phase, which runs again if something that it read has changed."""
+        """Committed with the phase, which runs again if something that it read has changed. It spawns children."""
         return Transaction(self._job.commit, self.session._stored)
 
 
@@ -155,7 +156,8 @@ class PhasedTask:
         task = job.message.task
         checkpoint = load(task.checkpoint)
         if not isinstance(checkpoint, dict) or "phase" not in checkpoint:
-            raise ValueError(f'{task.name!r} is a phased task; spawn it with {{"phase": NAME, "state": VALUE}}')
+            # The command line and the other SDKs spawn a task by name with its input alone.
+            checkpoint = {"phase": next(iter(self._phases), ""), "state": checkpoint}
         phase, state = checkpoint["phase"], checkpoint.get("state")
         if task.version < self._declaration.version:
             if not self._migration:

@@ -183,6 +183,8 @@ async def run_raw(function: RawFunction, job: Job) -> v1.JobResult:
 def _result(value: object, job: Job) -> v1.JobResult:
     if isinstance(value, Next):
         return value._result(job)
+    if job.children:
+        raise TypeError("the tool's tasks were not started: after ctx.spawn, return ctx.park_on_children() or ctx.park")
     return v1.JobResult(returned=encode_result(value, job.message.tool.keep_tail))
 
 
