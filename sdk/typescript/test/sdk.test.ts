@@ -103,6 +103,19 @@ test("a tool that parks between polls makes a new call each time", async () => {
   await worker.stop();
 });
 
+test("an input that is more than text can steer", async () => {
+  const extension = new Extension("slow").tool("hang", { description: "" }, () => new Promise(() => undefined));
+  const worker = await new Worker(client, [extension]).start();
+  node.script = () => [["hang", {}]];
+  const session = client.session();
+  await session.submit("go", { extensions: [extension] });
+  await session.submit({ case: "input", value: { text: "left", data: "{}" } }, { steer: true });
+  const content = (await session.snapshot()).queue[0]?.content;
+  assert.equal(content?.case === "input" && content.value.whenBusy, pb.WhenBusy.STEER);
+  await session.abort();
+  await worker.stop();
+});
+
 test("the token is read from EVERTURN_TOKEN_FILE, and a logged client does not show it", async () => {
   const file = `${node.directory}/token`;
   writeFileSync(file, "s3cret\n");

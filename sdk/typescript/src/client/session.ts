@@ -241,8 +241,10 @@ export class Session {
   }
 
   async #submit(given: Content, { signal, requestId, steer, ...settings }: SubmitOptions, wait: boolean) {
-    const whenBusy = steer ? pb.WhenBusy.STEER : undefined;
-    const content: Content = typeof given === "string" ? { case: "input", value: { text: given, whenBusy } } : given;
+    let content: Content = typeof given === "string" ? { case: "input", value: { text: given } } : given;
+    if (steer && content.case === "input") {
+      content = { case: "input", value: { ...content.value, whenBusy: pb.WhenBusy.STEER } };
+    }
     const request = { ...this.ids, requestId, content, wait, config: config(settings) };
     return required((await this.#rpc.sessions.submit(request, { signal })).submission, "submission");
   }
