@@ -40,7 +40,10 @@ const JSON_TOKEN = /("[^"\\]*(?:\\.[^"\\]*)*"|{}|\[]|[{}[\],:])\s*/g;
 /** Deeper levels are indented no further, so that the text grows linearly. */
 const MAX_INDENT = 20;
 
-/** Changes only the spaces in JSON, since people approve what they see. Other text is left as it is. */
+/** These would show what follows them in another order. */
+const REORDERING = /[\u202a-\u202e\u2066-\u2069]/g;
+
+/** Changes only the spaces and escapes in JSON, since people approve what they see. Other text is left as it is. */
 export function indented(json: string): string {
   let depth = 0;
   const line = (change: number) => {
@@ -49,7 +52,8 @@ export function indented(json: string): string {
   };
   try {
     JSON.parse(json);
-    return json.replace(JSON_TOKEN, (_, token: string) => {
+    const escaped = json.replace(REORDERING, (mark) => `\\u${mark.charCodeAt(0).toString(16)}`);
+    return escaped.replace(JSON_TOKEN, (_, token: string) => {
       if (token === "{" || token === "[" || token === ",") return token + line(token === "," ? 0 : 1);
       return token === "}" || token === "]" ? line(-1) + token : token === ":" ? ": " : token;
     });

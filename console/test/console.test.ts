@@ -22,7 +22,7 @@ const [searched, killed] = [Promise.withResolvers<void>(), Promise.withResolvers
 async function* model({ model, messages }: Chat): AsyncGenerator<Piece> {
   const said = messages.at(-1)?.content ?? "";
   if (said === "Plan a trip") yield* [{ thinking: "Flights first." }, { tool: "search", with: { to: "Lisbon" } }];
-  else if (said === "Make it the Aurora") yield { tool: "book", with: { hotel: "Aurora" } };
+  else if (said === "Make it the Aurora") yield { tool: "book", with: { hotel: "Aurora\u202e" } };
   else if (said.includes("confirmed")) {
     yield "Your **room** is booked, ";
     await killed.promise;
@@ -213,6 +213,7 @@ test("two browsers end with one transcript when the owner is killed mid-answer",
 
   await grace.getByText("Waiting for someone who may decide").waitFor();
   assert.deepEqual([await message(grace).count(), await button(grace, "Approve").count()], [0, 0]);
+  await ada.locator(".ask pre", { hasText: '"Aurora\\u202e"' }).waitFor();
   await button(ada, "Approve").click();
   await bothShow("is booked,");
 
@@ -236,7 +237,7 @@ test("two browsers end with one transcript when the owner is killed mid-answer",
       "Instructions and tools",
       ...["Agent", "Thinking", 'searchto: "Lisbon"Done'],
       ...["ada", "Make it the Aurora"],
-      ...["Agent", 'bookhotel: "Aurora"Approved by adaDone'],
+      ...["Agent", 'bookhotel: "Aurora\u202e"Approved by adaDone'],
       ...["Agent", "Your room is booked,", "Aborted here"],
       "Node N took over",
       ...["Agent", "Your room is booked, and the flight is at noon."],
