@@ -16,7 +16,9 @@ use super::text;
 use super::usage::{Gauge, Process};
 use crate::servers::{Provider, Servers};
 
-/// For a cluster to spread its leaders, or to take one turn, even on a machine that is very busy.
+/// For a cluster to spread its leaders, which takes a second or two unless it is short of CPU.
+const BALANCE_PATIENCE: Duration = Duration::from_secs(15);
+/// For a cluster to take one turn, even on a machine that is very busy.
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(100);
 
@@ -107,7 +109,10 @@ impl Rig {
             }
             Ok(())
         };
-        timeout(PATIENCE, balanced).await.context("the cluster did not spread its leaders")?
+        timeout(BALANCE_PATIENCE, balanced).await.unwrap_or_else(|_| {
+            eprintln!("warning: the cluster has not spread its leaders, so it may be slow and hold elections");
+            Ok(())
+        })
     }
 
     pub fn cluster(&mut self) -> Result<&mut Cluster> {

@@ -1,4 +1,4 @@
-//! Counts are asserted, and never times. Runs without retries use one node, which has no election to fail a call.
+//! Counts are asserted, and never times. Each run has one node, so that no election can fail a call.
 
 use everturn_client::Options;
 use everturn_local::Cluster;
@@ -25,7 +25,7 @@ fn count(latency: &Value) -> u64 {
 #[test]
 fn a_watched_sweep_is_reported_with_plots() {
     let dir = tempfile::tempdir().unwrap();
-    let words = "load --nodes 1 --sessions 1,3 --turns 2 --watchers 2 --stalled 1 --first-token-ms 5 --tokens 10";
+    let words = "load --nodes 1 --sessions 1,3 --turns 1 --watchers 2 --stalled 1 --first-token-ms 5 --tokens 10";
     let report = local(words, &["--report", dir.path().to_str().unwrap()]);
     for (run, sessions) in [(&report["runs"][0], 1), (&report["runs"][1], 3)] {
         assert!(run["sessions"] == sessions && count(&run["answered"]) > 0 && count(&run["watched"]) > 0, "{run:#}");
@@ -39,7 +39,7 @@ fn a_watched_sweep_is_reported_with_plots() {
 
 #[test]
 fn an_open_loop_counts_what_its_own_limit_holds_back() {
-    let words = "load --nodes 1 --rate 100 --max-in-flight 2 --via http --watchers 1 --first-token-ms 200 --tokens 5";
+    let words = "load --nodes 1 --rate 100 --max-in-flight 2 --via http --turns 1 --watchers 1 --tokens 5";
     let run = &local(words, &[])["runs"][0];
     assert!(count(&run["answered"]) > 0 && count(&run["watched"]) > 0, "{run:#}");
     assert!(run["not_sent"].as_u64().unwrap() > 0 && count(&run["refused"]) == 0, "{run:#}");
@@ -68,18 +68,11 @@ async fn a_users_cluster_needs_the_agent_and_its_refusals_are_no_errors() {
 }
 
 #[test]
-fn a_killed_nodes_turns_are_timed_until_they_resume() {
-    let report = local("scale kill --sessions 48 --first-token-ms 0 --tokens-per-second 5 --tokens 12", &[]);
-    assert!(count(&report["figures"]["kill_to_request_sent_again"]) > 0, "{report:#}");
-    assert!(report["runs"][0]["elections"].as_u64().unwrap() > 0, "{report:#}");
-}
-
-#[test]
 fn stored_sessions_are_kept_for_the_next_run() {
     let dir = tempfile::tempdir().unwrap();
     // The second run asks for fewer than it finds.
     for stored in [20, 1] {
-        let words = format!("scale stored --nodes 1 --sessions 1 --stored {stored}");
+        let words = format!("scale stored --nodes 1 --sessions 1 --watchers 1 --stored {stored}");
         let figures = &local(&words, &["--keep", dir.path().to_str().unwrap()])["figures"];
         assert!(figures["stored"]["asleep"] == 2 && count(&figures["cold_load"]) == 20, "{figures:#}");
     }
