@@ -1,8 +1,7 @@
 //! How values become bytes, on disk and between nodes.
 
 use bytes::Bytes;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 /// The version of everything encoded: files, log entries and peer messages. The encoding is
 /// positional, so any change to an encoded type needs a new version.
@@ -18,6 +17,6 @@ pub fn encoded_size(value: &impl Serialize) -> usize {
     postcard::experimental::serialized_size(value).expect(ENCODABLE)
 }
 
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> postcard::Result<T> {
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> postcard::Result<T> {
     postcard::from_bytes(bytes)
 }

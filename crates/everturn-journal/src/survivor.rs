@@ -25,7 +25,7 @@ pub struct Survivor {
 
 impl Survivor {
     pub async fn open(host: Host) -> Result<Survivor, OpenError> {
-        let dir = Directory::open(Arc::new(Untouched(host.disk)))?;
+        let dir = Directory::open(Arc::new(Untouched::new(host.disk)))?;
         let Some(Identity { node, charter: Some(charter), .. }) = Identity::load(&dir)? else {
             return Err(OpenError::NoData { dir: dir.disk.location() });
         };

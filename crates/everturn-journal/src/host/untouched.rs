@@ -5,32 +5,41 @@ use std::io;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use redb::backends::InMemoryBackend;
 use redb::{BackendError, StorageBackend};
 
 use super::Disk;
+use super::disk::MemoryDisk;
 
 const BLOCK_BYTES: u64 = 4096;
 
-/// Changes last as long as a file's handle.
-pub struct Untouched(pub Arc<dyn Disk>);
+/// Changes to a file of the disk last as long as its handle.
+pub struct Untouched {
+    disk: Arc<dyn Disk>,
+    added: MemoryDisk,
+}
+
+impl Untouched {
+    pub fn new(disk: Arc<dyn Disk>) -> Self {
+        Self { disk, added: MemoryDisk::default() }
+    }
+}
 
 impl Disk for Untouched {
     fn location(&self) -> String {
-        self.0.location()
+        self.disk.location()
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn StorageBackend>> {
-        if !self.0.list()?.iter().any(|found| found == name) {
-            return Ok(Arc::new(InMemoryBackend::new()));
+        if !self.disk.list()?.iter().any(|found| found == name) {
+            return self.added.open(name);
         }
-        let original = self.0.open(name)?;
+        let original = self.disk.open(name)?;
         let len = original.len().map_err(io::Error::other)?;
         Ok(Arc::new(Draft(Mutex::new(Blocks { original, original_len: len, len, changed: BTreeMap::new() }))))
     }
 
     fn rename(&self, _: &str, _: &str) -> io::Result<()> {
-        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+        Ok(())
     }
 
     fn remove(&self, _: &str) -> io::Result<()> {
@@ -38,11 +47,11 @@ impl Disk for Untouched {
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        self.0.list()
+        Ok([self.disk.list()?, self.added.list()?].concat())
     }
 
     fn offload(&self, work: Box<dyn FnOnce() + Send>) {
-        self.0.offload(work);
+        self.disk.offload(work);
     }
 }
 

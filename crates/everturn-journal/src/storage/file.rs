@@ -9,7 +9,7 @@ use redb::{
     AccessGuard, BackendError, Database, ReadOnlyTable, ReadableDatabase, ReadableTable, StorageBackend,
     TableDefinition,
 };
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
 
 use super::Fault;
 use super::checksum::{seal, unseal};
@@ -26,7 +26,7 @@ const CACHE_BYTES: usize = 2 << 20;
 
 pub type Row = (Vec<u8>, Bytes);
 
-pub fn decode_stored<T: DeserializeOwned>(value: &[u8]) -> Result<T, Fault> {
+pub fn decode_stored<'a, T: Deserialize<'a>>(value: &'a [u8]) -> Result<T, Fault> {
     decode(value).map_err(Fault::damaged)
 }
 
@@ -119,14 +119,15 @@ pub struct Rows(ReadOnlyTable<&'static [u8], &'static [u8]>);
 
 impl Rows {
     pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>, Fault> {
-        match self.0.get(key)? {
-            Some(sealed) => Ok(Some(Bytes::copy_from_slice(unseal(key, sealed.value())?))),
-            None => {
-                let only_key = key.to_vec()..successor(key);
-                let row = self.range(only_key, Order::Ascending)?.next().transpose()?;
-                Ok(row.map(|(_, value)| value))
-            }
+        let mut cursor = self.0.lower_bound(Bound::Included(key))?;
+        if let Some(row) = cursor.peek_next()?
+            && let (found, value) = verified(&row, key, false)?
+            && found == key
+        {
+            return Ok(Some(Bytes::copy_from_slice(value)));
         }
+        // As in `range`, an absence counts only between two sound rows.
+        cursor.peek_prev()?.map_or(Ok(None), |row| verified(&row, key, true).map(|_| None))
     }
 
     /// Also verifies the row beyond each end. A damaged key would otherwise mislead the search,

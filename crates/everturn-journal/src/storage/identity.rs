@@ -3,12 +3,16 @@
 use serde::{Deserialize, Serialize};
 
 use super::checksum::{seal, unseal};
+use super::log::LogFile;
 use super::{Directory, Fault};
 use crate::cluster::{Charter, Member, NodeId, Roster};
-use crate::encoding::{FORMAT, decode, encode};
+use crate::encoding::{decode, encode};
 use crate::{OpenError, StorageError};
 
 const FILE: &str = "identity";
+
+/// The version of the directory as a whole. The first had no intake.
+const FORMAT: u32 = 2;
 
 /// Far more than any list of founders; a longer file is not ours.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -34,16 +38,21 @@ impl Identity {
         self.former = roster.members.into_values().collect();
     }
 
-    /// `None` in a new directory.
+    /// `None` in a new directory. One of an earlier format is upgraded.
     pub fn load(dir: &Directory) -> Result<Option<Self>, OpenError> {
         let Some(content) = dir.guard(FILE, || read(dir))? else { return Ok(None) };
         let damaged = |error| dir.fail(FILE, Fault::damaged(error));
         let (found, rest) = postcard::take_from_bytes(&content).map_err(damaged)?;
-        if found != FORMAT {
+        if !(1..=FORMAT).contains(&found) {
             let holder = dir.disk.location();
             return Err(OpenError::UnsupportedFormat { holder, found, supported: FORMAT });
         }
-        Ok(Some(decode(rest).map_err(damaged)?))
+        let identity: Self = decode(rest).map_err(damaged)?;
+        if found == 1 {
+            LogFile::add_intake(dir)?;
+            identity.save(dir)?;
+        }
+        Ok(Some(identity))
     }
 
     pub fn save(&self, dir: &Directory) -> Result<(), StorageError> {

@@ -28,7 +28,7 @@ async fn assert_damaged(cluster: &Cluster, image: Image, case: &str) {
 
 /// Writes until every running node has purged its log, and returns how many rounds that took.
 async fn outrun_the_log(cluster: &Cluster) -> u64 {
-    // A purged entry's pages are soon reused, so its text vanishes from the file.
+    // The intake and a purged entry's pages are soon reused, so its text vanishes from both files.
     let (marker, mut rounds) = ("the first entry", 0);
     cluster.commit(&session("marker"), write(0, marker)).await;
     for _ in 0..40 {
@@ -37,9 +37,10 @@ async fn outrun_the_log(cluster: &Cluster) -> u64 {
     }
     let mut nudges = 1;
     eventually(async || {
-        cluster.commit(&session("marker"), write(nudges, vec![0; 600])).await;
+        cluster.commit(&session("marker"), write(nudges, vec![0; 100 << 10])).await;
         nudges += 1;
-        cluster.nodes.values().all(|node| !holds(&node.disk.image()["log.redb"], marker)).then_some(())
+        let is_purged = |image: Image| !holds(&image["log.intake"], marker) && !holds(&image["log.redb"], marker);
+        cluster.nodes.values().all(|node| is_purged(node.disk.image())).then_some(())
     })
     .await;
     rounds
@@ -146,9 +147,12 @@ async fn a_full_disk_stops_the_node_and_loses_nothing() {
 async fn a_missing_truncated_or_damaged_file_is_refused() {
     let cluster = Cluster::found(1, Settings { shards: 1, ..Settings::default() }).await;
     cluster.write_round(0).await;
+    // Too large for the intake, so it takes what came before it to the log's redb file.
+    cluster.commit(&session("large"), write(0, vec![0; 1 << 20])).await;
+    cluster.commit(&session("last"), write(0, "in the intake")).await;
     cluster.journal(0).shutdown().await;
     let sound = cluster.nodes[&0].disk.image();
-    assert_eq!(sound.len(), 5);
+    assert_eq!(sound.len(), 6);
     let with = |name: &str, change: &dyn Fn(&mut Vec<u8>)| {
         let mut image = sound.clone();
         change(image.get_mut(name).unwrap());
@@ -175,7 +179,7 @@ async fn damage_to_the_last_commit_is_not_taken_for_a_torn_write() {
     eventually(async || cluster.journal(0).control().sync().await.ok()).await;
     cluster.commit(&session("a"), write(0, "acknowledged")).await;
     let mut killed = cluster.nodes[&0].disk.image();
-    flip_every("acknowledged", killed.get_mut("log.redb").unwrap());
+    flip_every("acknowledged", killed.get_mut("log.intake").unwrap());
     assert_damaged(&cluster, killed, "last commit").await;
 }
 

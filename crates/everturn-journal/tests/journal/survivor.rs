@@ -20,7 +20,7 @@ async fn a_survivor_shows_its_whole_log_and_leaves_its_files_alone() {
         assert!(tenure.commit(&key, write(1, "in doubt")).now_or_never().is_none());
         tenure.ended().await;
         let image = cluster.nodes[&owner].disk.image();
-        image["log.redb"].windows(8).any(|bytes| bytes == b"in doubt").then_some((owner, image))
+        image["log.intake"].windows(8).any(|bytes| bytes == b"in doubt").then_some((owner, image))
     })
     .await;
     let disk = TestDisk::holding(image.clone());

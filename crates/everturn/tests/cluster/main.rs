@@ -25,5 +25,6 @@ mod restart;
 mod retention;
 mod subagents;
 mod task_tree;
+mod upgrade;
 mod watch;
 mod world;

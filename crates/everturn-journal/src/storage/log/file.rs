@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -14,7 +15,8 @@ use redb::StorageBackend;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{GroupLog, Index, Marks};
+use super::intake::{self, Change, Intake};
+use super::{GroupLog, Index, Marks, lost_entries};
 use crate::cluster::NodeId;
 use crate::encoding::encode;
 use crate::raft::{Entry, GroupId, Types};
@@ -25,9 +27,8 @@ use crate::{Order, StorageError};
 
 const FILE: &str = "log.redb";
 
-/// The highest durable row, written after each sync and never synced itself. redb takes a damaged
-/// last commit for a torn one and silently falls back to the one before; this file exposes that,
-/// without the second sync that redb's own remedy would put on every commit's path.
+/// The highest durable row, written after each sync and never synced itself. A damaged last commit
+/// looks like a torn one, which is rightly dropped; this file tells them apart without a second sync.
 const WITNESS: &str = "log.witness";
 
 #[derive(Serialize, Deserialize)]
@@ -40,7 +41,10 @@ pub struct LogFile {
     dir: Arc<Directory>,
     file: File,
     witness: Arc<dyn StorageBackend>,
-    durable_row: AtomicU64,
+    /// `None` once closed.
+    intake: Mutex<Option<Intake>>,
+    /// The highest row in `file`.
+    stored_row: AtomicU64,
     next: Mutex<Commit>,
 }
 
@@ -73,7 +77,12 @@ impl LogFile {
             write_witness(&*witness, 0)?;
             witness.sync_data()?;
             File::create(dir.emptied(FILE)?, &purpose(node))?.close()
-        })
+        })?;
+        Self::add_intake(dir)
+    }
+
+    pub fn add_intake(dir: &Directory) -> Result<(), StorageError> {
+        dir.guard(intake::FILE, || Intake::create(dir))
     }
 
     pub fn open(
@@ -84,13 +93,19 @@ impl LogFile {
         let witness = dir.guard(WITNESS, || dir.existing(WITNESS))?;
         let witnessed = dir.guard(WITNESS, || read_witness(&*witness))?;
         let file = dir.guard(FILE, || File::open(dir.existing(FILE)?, &purpose(node), true))?;
-        let (mut indexes, last_row) = dir.guard(FILE, || replay(&file.rows()?))?;
+        let stored_row = dir.guard(FILE, || highest_row(&file.rows()?))?;
+        let intake = dir.guard(intake::FILE, || {
+            let mut intake = Intake::open(dir, purpose(node), stored_row)?;
+            intake.drain(&[], |changes| store(&file, changes))?;
+            Ok(intake)
+        })?;
+        let (mut indexes, last_row) = (dir.guard(FILE, || replay(&file.rows()?))?, intake.last_row);
         if last_row < witnessed {
             return Err(dir.fail(FILE, lost_entries()));
         }
         let next = Mutex::new(Commit { last_row, ..Commit::default() });
-        let durable_row = last_row.into();
-        let file = Arc::new(Self { dir: dir.clone(), file, witness, durable_row, next });
+        let (intake, stored_row) = (Mutex::new(Some(intake)), last_row.into());
+        let file = Arc::new(Self { dir: dir.clone(), file, witness, intake, stored_row, next });
         let logs = groups.map(|group| {
             let index = Arc::new(Mutex::new(indexes.remove(&group).unwrap_or_default()));
             GroupLog { group, file: file.clone(), index }
@@ -101,7 +116,11 @@ impl LogFile {
 
     pub async fn close(self: &Arc<Self>) -> Result<(), StorageError> {
         let log = self.clone();
-        self.dir.offload(move || log.file.close().map_err(|fault| log.dir.fail(FILE, fault))).await
+        let close = move || {
+            log.intake.lock().take();
+            log.file.close().map_err(|fault| log.dir.fail(FILE, fault))
+        };
+        self.dir.offload(close).await
     }
 
     /// Adds to the next commit, and reports to `flushed` once that is durable.
@@ -124,16 +143,10 @@ impl LogFile {
             return false;
         }
         let (changes, waiting) = (mem::take(&mut next.changes), mem::take(&mut next.waiting));
-        let last_row = next.last_row;
         drop(next);
 
         let started = Instant::now();
-        let outcome = self.dir.guard(FILE, || {
-            let rows = changes.iter().map(|(row, record)| (row.to_be_bytes(), record.as_ref().map(encode)));
-            self.file.write(rows, Repair::Full)?;
-            self.durable_row.store(last_row, Ordering::Release);
-            write_witness(&*self.witness, last_row)
-        });
+        let outcome = self.dir.guard(FILE, || self.write(&changes));
         if let Some(meter) = self.dir.meter.get() {
             meter.log_sync(started.elapsed());
         }
@@ -143,8 +156,21 @@ impl LogFile {
         true
     }
 
-    pub(super) fn is_durable(&self, row: u64) -> bool {
-        row <= self.durable_row.load(Ordering::Acquire)
+    fn write(&self, records: &[(u64, Option<Record>)]) -> Result<(), Fault> {
+        let mut intake = self.intake.lock();
+        let intake = intake.as_mut().ok_or(Fault::Closed)?;
+        let encoded: Vec<_> = records.iter().map(|(row, record)| (*row, record.as_ref().map(encode))).collect();
+        let changes: Vec<_> = encoded.iter().map(|(row, value)| (*row, value.as_deref().map(Into::into))).collect();
+        if !changes.is_empty() && !intake.take(&changes)? {
+            intake.drain(&changes, |all| store(&self.file, all))?;
+            self.stored_row.store(intake.last_row, Ordering::Release);
+        }
+        write_witness(&*self.witness, intake.last_row)
+    }
+
+    /// Whether [`rows`](Self::rows) has it.
+    pub(super) fn can_read(&self, row: u64) -> bool {
+        row <= self.stored_row.load(Ordering::Acquire)
     }
 
     pub(super) fn rows(&self) -> Result<Rows, StorageError> {
@@ -172,25 +198,32 @@ fn purpose(node: NodeId) -> String {
     format!("log of node {node}")
 }
 
-fn lost_entries() -> Fault {
-    Fault::damaged("it has lost entries that this node acknowledged")
+fn store(file: &File, changes: &[Change]) -> Result<(), Fault> {
+    file.write(changes.iter().map(|(row, value)| (row.to_be_bytes(), *value)), Repair::Full)
 }
 
-/// Each group's index, and the highest row.
-fn replay(rows: &Rows) -> Result<(BTreeMap<GroupId, Index>, u64), Fault> {
-    let (mut indexes, mut last_row) = (BTreeMap::<_, Index>::new(), 0);
-    for row in rows.range(vec![0]..vec![u8::MAX], Order::Ascending)? {
+fn every_row() -> Range<Vec<u8>> {
+    vec![0]..vec![u8::MAX]
+}
+
+fn highest_row(rows: &Rows) -> Result<u64, Fault> {
+    rows.range(every_row(), Order::Descending)?.next().map_or(Ok(0), |row| row_number(&row?.0))
+}
+
+fn replay(rows: &Rows) -> Result<BTreeMap<GroupId, Index>, Fault> {
+    let mut indexes = BTreeMap::<_, Index>::new();
+    for row in rows.range(every_row(), Order::Ascending)? {
         let (key, value) = row?;
-        last_row = row_number(&key)?;
+        let row = row_number(&key)?;
         match decode_stored(&value)? {
-            Record::Entry(group, entry) => indexes.entry(group).or_default().place(&entry, last_row),
+            Record::Entry(group, entry) => indexes.entry(group).or_default().place(&entry, row),
             Record::Marks(group, marks) => {
                 let index = indexes.entry(group).or_default();
-                (index.marks, index.marks_row) = (marks, Some(last_row));
+                (index.marks, index.marks_row) = (marks, Some(row));
             }
         }
     }
-    Ok((indexes, last_row))
+    Ok(indexes)
 }
 
 fn row_number(bytes: &[u8]) -> Result<u64, Fault> {

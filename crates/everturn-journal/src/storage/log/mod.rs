@@ -1,6 +1,7 @@
 //! One group's Raft log: an index and a short tail in memory, over the shared log file.
 
 mod file;
+mod intake;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -19,11 +20,12 @@ use serde::{Deserialize, Serialize};
 pub use file::LogFile;
 
 use crate::raft::{Entry, GroupId, LogId, MAX_BATCH_BYTES, Membership, Types, Vote};
+use crate::storage::Fault;
 use crate::{NodeId, StorageError};
 use file::Record;
 
-/// Recent entries kept in memory, so that replicating and applying them reads no file.
-const TAIL_BYTES: usize = 1 << 20;
+/// Recent entries kept in memory, beside any that are only in the intake, so that replicating and applying them reads no file.
+const TAIL_BYTES: usize = 256 << 10;
 
 /// What an entry costs beside its commands.
 const ENTRY_OVERHEAD_BYTES: usize = 128;
@@ -61,19 +63,23 @@ struct Place {
 
 impl Index {
     fn place(&mut self, entry: &Entry, row: u64) {
-        self.places.insert(entry.log_id.index, Place { id: entry.log_id, row, bytes: size(entry) });
+        self.places.insert(entry.log_id.index, Place { id: entry.log_id, row, bytes: entry_bytes(entry) });
     }
 
     fn uncache(&mut self, index: u64) {
-        self.tail_bytes -= self.tail.remove(&index).as_ref().map_or(0, size);
+        self.tail_bytes -= self.tail.remove(&index).as_ref().map_or(0, entry_bytes);
     }
 }
 
-fn size(entry: &Entry) -> usize {
+pub fn entry_bytes(entry: &Entry) -> usize {
     match &entry.payload {
         EntryPayload::Normal(batch) => ENTRY_OVERHEAD_BYTES + batch.0.len(),
         _ => ENTRY_OVERHEAD_BYTES,
     }
+}
+
+fn lost_entries() -> Fault {
+    Fault::damaged("it has lost entries that this node acknowledged")
 }
 
 fn storage_error(error: io::Error) -> StorageError {
@@ -234,14 +240,14 @@ impl RaftLogStorage<Types> for GroupLog {
         let mut index = self.index.lock();
         while index.tail_bytes > TAIL_BYTES
             && let Some((&oldest, _)) = index.tail.first_key_value()
-            && self.file.is_durable(index.places[&oldest].row)
+            && self.file.can_read(index.places[&oldest].row)
         {
             index.uncache(oldest);
         }
         self.file.submit(flushed, |commit| {
             for entry in entries {
                 index.place(&entry, commit.add(Record::Entry(self.group, entry.clone())));
-                index.tail_bytes += size(&entry);
+                index.tail_bytes += entry_bytes(&entry);
                 index.tail.insert(entry.log_id.index, entry);
             }
         });

@@ -27,7 +27,7 @@ use super::{Directory, Fault};
 use crate::StorageError;
 use crate::cluster::ClusterId;
 use crate::encoding::encode;
-use crate::raft::{Applied, GroupId};
+use crate::raft::{Applied, GroupId, LogId};
 use layers::Overlay;
 
 /// A flush starts early at this much unflushed state, which keeps each one short.
@@ -118,6 +118,10 @@ impl State {
 
     pub fn applied(&self) -> Applied {
         self.current.read().applied.clone()
+    }
+
+    pub fn last_applied(&self) -> Option<LogId> {
+        self.current.read().applied.last_log_id
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {
