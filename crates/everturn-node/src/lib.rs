@@ -3,6 +3,7 @@
 mod cluster;
 mod embedded;
 mod ports;
+mod replication;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -71,10 +72,11 @@ pub async fn run(
     let (close, closed) = oneshot::channel();
     let mut serving = tokio::spawn(server.run(async { closed.await.unwrap_or(Duration::ZERO) }));
 
+    let replication = replication::Threads::start().context("cannot start the threads that replicate")?;
     let join = async {
         let mut host = flags.host().await?;
         host.network = flags.cluster.protect(host.network).await?;
-        anyhow::Ok((Journal::open(settings, host.clone()).await?, host))
+        anyhow::Ok((replication.run(Journal::open(settings, host.clone())).await?, host))
     };
     let (journal, host) = tokio::select! {
         joined = join => joined?,

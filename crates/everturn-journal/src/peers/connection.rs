@@ -116,6 +116,8 @@ impl Connection {
             self.outbox.lock().fill(&mut wire);
             if wire.is_empty() {
                 self.queued.notified().await;
+                // Lets the tasks that are ready add their messages to this write.
+                tokio::task::yield_now().await;
             } else {
                 writer.write_all(&wire).await?;
                 writer.flush().await?;

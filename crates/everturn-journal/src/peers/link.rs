@@ -183,7 +183,7 @@ impl Observer for Running {
 
     fn requested(&self, service: Service, call: u64, request: Bytes) {
         let (transport, connection) = (self.transport.clone(), self.connection.clone());
-        self.transport.tasks.spawn(async move {
+        self.transport.tasks_of(service).spawn(async move {
             connection.reply(service, call, transport.handle(service, request).await);
         });
     }

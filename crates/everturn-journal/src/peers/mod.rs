@@ -39,8 +39,9 @@ pub struct Peers(pub(crate) Arc<Transport>);
 
 impl Peers {
     /// Sets what answers other nodes' calls. Requests that came earlier have waited for it. It
-    /// runs concurrently, and to its end even if the caller has gone.
+    /// runs concurrently on this runtime, and to its end even if the caller has gone.
     pub fn serve(&self, handler: Handler) {
+        let _ = self.0.caller_tasks.set(self.0.tasks.also_here());
         self.0.serve(Service::Caller, Some(handler));
     }
 
@@ -72,6 +73,8 @@ pub struct Transport {
     pub node: NodeId,
     pub settings: Settings,
     pub tasks: Tasks,
+    /// Where the layer above answers its calls.
+    caller_tasks: OnceLock<Tasks>,
     network: Arc<dyn Network>,
     charter: OnceLock<Charter>,
     roster: Mutex<Roster>,
@@ -88,7 +91,8 @@ impl Transport {
         Arc::new(Self {
             node,
             settings,
-            tasks: Tasks::default(),
+            tasks: Tasks::here(),
+            caller_tasks: OnceLock::new(),
             network,
             charter: OnceLock::new(),
             roster: Mutex::default(),
@@ -127,7 +131,7 @@ impl Transport {
             Err(PeerError::Unreachable)
         } else if node == self.node {
             let (transport, (replied, reply)) = (self.clone(), oneshot::channel());
-            self.tasks.spawn(async move { replied.send(transport.handle(service, request).await) });
+            self.tasks_of(service).spawn(async move { replied.send(transport.handle(service, request).await) });
             reply.await.map_err(|_| PeerError::Unreachable)
         } else {
             let link = self.link(node).ok_or(PeerError::Dead)?;
@@ -180,6 +184,10 @@ impl Transport {
             *warned = Some(Instant::now());
             tracing::warn!("{warning}");
         }
+    }
+
+    fn tasks_of(&self, service: Service) -> &Tasks {
+        self.caller_tasks.get().filter(|_| matches!(service, Service::Caller)).unwrap_or(&self.tasks)
     }
 
     fn link(&self, node: NodeId) -> Option<Arc<Link>> {

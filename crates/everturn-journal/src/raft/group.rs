@@ -228,6 +228,10 @@ fn config(group: GroupId, settings: &Settings) -> Config {
         heartbeat_interval: settings.heartbeat.as_millis() as u64,
         election_timeout_min: settings.election_min.as_millis() as u64,
         election_timeout_max: settings.election_max.as_millis() as u64,
+        // An answered append says as much as a heartbeat.
+        heartbeat_min_interval: Some(
+            ((settings.election_min - settings.heartbeat) / 2).min(settings.heartbeat / 2).as_millis() as u64,
+        ),
         // Until `mind_candidacy` allows it.
         enable_elect: false,
         enable_pre_vote: Some(true),

@@ -5,10 +5,11 @@
 use std::collections::BTreeMap;
 use std::future::ready;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, stream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{RPCOption, stream_append_sequential};
 use openraft::raft::{
@@ -19,12 +20,18 @@ use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep_until};
 
 use super::messages::Request;
-use super::{Group, GroupId, LogId, Snapshot, Types, Vote};
+use super::{Group, GroupId, LogId, MAX_BATCH_BYTES, Snapshot, Types, Vote};
 use crate::cluster::{Member, NodeId};
 use crate::peers::Transport;
+use crate::storage::log::entry_bytes;
 use crate::storage::state::{SnapshotData, State};
+
+/// A replica whose answer the quorum did not need gets its next entries this much later, in one message and one sync.
+/// Commits wait at most this long for it if the other one stalls.
+const SPARE_PAUSE: Duration = Duration::from_millis(25);
 
 pub struct Replicas {
     pub group: GroupId,
@@ -41,6 +48,8 @@ pub struct Replica {
     pub(super) state: Arc<State>,
     /// The latest term in which it acknowledged entries to us, and up to which index.
     acknowledged: Arc<Mutex<(u64, Option<u64>)>>,
+    /// Each client has its own, so heartbeats never pause.
+    resumes_at: Arc<Mutex<Option<Instant>>>,
 }
 
 impl RaftNetworkFactory<Types> for Replicas {
@@ -54,8 +63,9 @@ impl RaftNetworkFactory<Types> for Replicas {
             transport: self.transport.clone(),
             state: self.state.clone(),
             acknowledged: Arc::default(),
+            resumes_at: Arc::default(),
         });
-        replica.clone()
+        Replica { resumes_at: Arc::default(), ..replica.clone() }
     }
 }
 
@@ -117,8 +127,13 @@ impl RaftNetworkV2<Types> for Replica {
         let term = append.vote.leader_id.term;
         let (acknowledged_in, index) = *self.acknowledged.lock();
         let acknowledged = index.filter(|_| acknowledged_in == term);
+        // A replica that is sent this much is catching up.
+        let is_small = (1..MAX_BATCH_BYTES / 2).contains(&append.entries.iter().map(entry_bytes).sum());
         Ok(match self.ask(Request::Append { append, acknowledged }).await? {
             Appended::Upto(last) => {
+                if is_small && self.group != GroupId::CONTROL && last <= self.state.last_applied() {
+                    *self.resumes_at.lock() = Some(Instant::now() + SPARE_PAUSE);
+                }
                 self.note_acknowledged(term, last);
                 Ok(last)
             }
@@ -141,7 +156,15 @@ impl RaftNetworkV2<Types> for Replica {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         let read_on_followers = self.group == GroupId::CONTROL;
-        let needed = appends.enumerate().filter_map(move |(position, append)| {
+        // openraft reads a request's entries when it is asked for it.
+        let paced = stream::unfold((appends, self.resumes_at.clone()), async |(mut appends, resumes_at)| {
+            let pause = resumes_at.lock().take();
+            if let Some(end) = pause {
+                sleep_until(end).await;
+            }
+            Some((appends.next().await?, (appends, resumes_at)))
+        });
+        let needed = Box::pin(paced).enumerate().filter_map(move |(position, append)| {
             ready((read_on_followers || position == 0 || !append.entries.is_empty()).then_some(append))
         });
         stream_append_sequential(self, needed, option)
