@@ -46,6 +46,9 @@ struct Document {
     /// The catalog of each namespace that has extensions.
     #[serde(skip)]
     extended: Arc<BTreeMap<String, Arc<Catalog>>>,
+    /// The cluster has a later one, which this release cannot read.
+    #[serde(skip)]
+    is_outdated: bool,
 }
 
 impl Document {
@@ -209,6 +212,10 @@ impl SharedCatalog {
         loop {
             let (version, document) = self.copy.read().clone();
             let Some(changed) = change(document) else { return Ok(()) };
+            if changed.is_outdated {
+                // Writing would undo the later one. The caller tries again, on a node that can read it.
+                return Err(NoQuorum);
+            }
             let json = serde_json::to_vec(&changed).expect("a catalog is plain data");
             let written = self.control.write(DOCUMENT, version, json.into()).await?;
             self.refresh();
@@ -248,7 +255,8 @@ impl SharedCatalog {
             match parsed {
                 Ok(document) => copy.1 = document,
                 Err(error) => {
-                    tracing::error!(%error, "keeping the last catalog: upgrade this node to read the new one")
+                    copy.1.is_outdated = true;
+                    tracing::error!(%error, "keeping the last catalog: upgrade this node to read or change the new one")
                 }
             }
             drop(copy);

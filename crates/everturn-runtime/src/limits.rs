@@ -12,6 +12,10 @@ pub const SESSION_CALLS: usize = 1_024;
 pub const WATCHERS: usize = 65_536;
 /// Attempts on one node, past which it admits no new submissions. Work that was admitted always goes on.
 pub const ATTEMPTS: usize = 16_384;
+/// A node with this many attempts also admits none to a shard whose latest commit took this long. Without that, it
+/// would take on work far faster than it can finish it.
+pub const BUSY_ATTEMPTS: usize = 512;
+pub const SLOW_COMMIT: Duration = Duration::from_millis(100);
 
 /// How long a call looks for an owner: several elections.
 pub const OWNER_SEARCH: Duration = Duration::from_secs(3);
@@ -26,6 +30,9 @@ pub const DISCOVERY: Duration = Duration::from_secs(4);
 /// Deltas are merged for this long. Each merge is a commit, so nobody pays for promptness that nobody sees.
 pub const MERGE_WATCHED: Duration = Duration::from_millis(25);
 pub const MERGE_UNWATCHED: Duration = Duration::from_millis(250);
+/// When commits are slow, deltas are merged for as long as this many take, up to [`MERGE_UNWATCHED`]. So a busy node
+/// streams in larger pieces, and keeps room for other work.
+pub const MERGE_COMMITS: u32 = 3;
 /// How fast one call's output is journalled while it streams.
 pub const OUTPUT_BYTES_PER_SECOND: u32 = 100 << 10;
 /// Reports that share one commit, which keeps it well within the journal's limit.
@@ -65,7 +72,7 @@ pub const FAREWELL: Duration = Duration::from_secs(2);
 pub const SWEEP: Duration = Duration::from_millis(500);
 /// An idle session leaves memory after this long, or sooner if the shard's idle sessions weigh more than this.
 pub const IDLE_TIME: Duration = Duration::from_secs(600);
-pub const IDLE_BYTES: usize = 16 * MIB;
+pub const IDLE_BYTES: usize = 4 * MIB;
 
 /// The longest time between two walks through a shard for sessions past their retention.
 pub const RETENTION_WALK: Duration = Duration::from_secs(3600);
@@ -85,5 +92,7 @@ pub const SESSIONS_SCANNED: usize = 4_096;
 pub const PAGE_BYTES: usize = 2 * MIB;
 /// A whole context in one reply.
 pub const CONTEXT_BYTES: usize = 32 * MIB;
+/// A commit up to this size stays in memory until the next, so that watchers need no read of the journal.
+pub const KEPT_COMMIT_BYTES: usize = 4 << 10;
 /// Batches of commits that a watcher may fall behind before it is given a snapshot instead.
 pub const WATCH_LAG: usize = 256;

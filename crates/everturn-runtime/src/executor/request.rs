@@ -67,7 +67,7 @@ pub(super) async fn generate(models: &dyn Models, job: ModelJob, context: Contex
         return failure(FailureKind::NothingToAnswer, message);
     }
     let request = Request { rewrite: around.rewrite(), ..request(job, None, messages) };
-    let publish = |deltas| around.stream.send_modify(|stream| stream.add_deltas(deltas));
+    let publish = |deltas| _ = around.stream.send_if_modified(|stream| stream.add_deltas(deltas));
     let is_withheld = around.has(Point::AfterResponse);
     if !is_withheld && !around.has(Point::ObserveResponse) {
         return models.generate(request, &mut |deltas| publish(deltas)).await;

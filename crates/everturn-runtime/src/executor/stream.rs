@@ -55,14 +55,18 @@ impl Stream {
         });
         polled
     }
-    pub fn add_deltas(&mut self, deltas: Vec<Delta>) {
-        let Self::Response(response) = self else { return };
+
+    /// False if they only lengthen a delta that is waiting already, which is no news to anyone.
+    pub fn add_deltas(&mut self, deltas: Vec<Delta>) -> bool {
+        let Self::Response(response) = self else { return false };
+        let waiting = response.deltas.len();
         for delta in deltas {
             match response.deltas.range_mut(response.reported..).next_back() {
                 Some(last) if last.index == delta.index => last.block.extend(&delta.block),
                 _ => response.deltas.push_back(delta),
             }
         }
+        response.deltas.len() > waiting
     }
 
     pub fn end_response(&mut self, ending: Ending, faults: Vec<Fault>) {

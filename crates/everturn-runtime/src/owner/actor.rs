@@ -5,10 +5,11 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use bytes::Bytes;
 use everturn_core::effect::{Loss, Report};
 use everturn_core::state::{Awaited, Outcome};
 use everturn_core::stored::{Status, Summary, decode};
-use everturn_core::{AttemptId, Refusal, TaskId};
+use everturn_core::{AttemptId, Refusal, SessionUid, TaskId};
 use everturn_journal::SessionKey;
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -64,14 +65,22 @@ pub(super) enum Message {
 pub(super) struct Seat {
     pub owner: Arc<Owner>,
     pub key: SessionKey,
-    /// The last sequence that this actor committed.
-    pub commits: watch::Sender<u64>,
-    /// The last of those that settled a submission.
+    pub commits: watch::Sender<Latest>,
+    /// The last sequence at which this actor settled a submission.
     pub settlements: watch::Sender<u64>,
     /// The actor has gone with its session.
     pub deleted: CancellationToken,
     followed_at: Mutex<Option<Instant>>,
     rest: Mutex<Option<Rest>>,
+}
+
+/// The last commit that an actor made.
+#[derive(Clone, Default)]
+pub(super) struct Latest {
+    pub sequence: u64,
+    pub uid: SessionUid,
+    /// Unless they are large.
+    pub records: Option<Bytes>,
 }
 
 /// A session with nothing running.
@@ -101,7 +110,7 @@ pub(super) struct Handle {
 
 impl Handle {
     pub fn spawn(owner: Arc<Owner>, key: SessionKey) -> Self {
-        let (commits, settlements) = (watch::Sender::new(0), watch::Sender::new(0));
+        let (commits, settlements) = (watch::Sender::default(), watch::Sender::new(0));
         let (deleted, rest) =
             (CancellationToken::new(), Mutex::new(Some(Rest { since: Instant::now(), bytes: Live::BASE_BYTES })));
         let seat = Arc::new(Seat { owner, key, commits, settlements, deleted, followed_at: Mutex::default(), rest });
@@ -141,7 +150,7 @@ impl Handle {
         }
     }
 
-    pub fn follow(&self) -> watch::Receiver<u64> {
+    pub fn follow(&self) -> watch::Receiver<Latest> {
         *self.seat.followed_at.lock() = Some(Instant::now());
         self.seat.commits.subscribe()
     }
@@ -228,6 +237,7 @@ impl State {
     async fn replace(&mut self, myself: &ActorRef<Message>, replacement: Replacement) -> Result<bool, Unserved> {
         let deletes = matches!(replacement, Replacement::Delete { .. });
         let changed = replacement.make(&self.seat).await?;
+        self.seat.owner.note_asks(&self.seat.key)?;
         let replaced = self.live.take_if(|_| changed);
         if changed && deletes {
             replaced.into_iter().for_each(|live| live.abandon());

@@ -47,19 +47,20 @@ impl Owner {
         Ok(SessionPage { sessions, next: None })
     }
 
+    pub(super) async fn having(&self, what: Having, namespace: &str) -> Result<Vec<SessionKey>, Unserved> {
+        if what == Having::Asks { self.with_asks(namespace).await } else { self.with_schedules(namespace).await }
+    }
+
     /// It looks only at sessions with open work, in the order of their deadlines.
-    pub(super) fn having(&self, what: Having, namespace: &str) -> Result<Vec<SessionKey>, Unserved> {
+    async fn with_schedules(&self, namespace: &str) -> Result<Vec<SessionKey>, Unserved> {
         let mut found = Vec::new();
         for session in self.tenure.due(u64::MAX)?.into_iter().filter(|session| session.namespace == namespace) {
             let summary = self.tenure.head(&session)?.map(|head| decode::<Summary>(&head.summary)).transpose()?;
-            found.extend(
-                summary
-                    .is_some_and(|it| if what == Having::Asks { it.asks > 0 } else { it.schedules > 0 })
-                    .then_some(session),
-            );
+            found.extend(summary.is_some_and(|summary| summary.schedules > 0).then_some(session));
             if found.len() == limits::PAGE_ITEMS {
                 break;
             }
+            tokio::task::coop::consume_budget().await;
         }
         Ok(found)
     }

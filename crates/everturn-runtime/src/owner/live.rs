@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use everturn_core::decide::{Decision, Submission};
+use everturn_core::decide::Decision;
 use everturn_core::record::{Change, Commit, TaskChange};
-use everturn_core::stored::Archive;
 use everturn_core::{AttemptId, Env, Refusal, Session, SessionUid, Step, TaskId, Timestamp};
 use everturn_journal::{Dropped, Write};
 use parking_lot::Mutex;
 use ractor::ActorRef;
 use tokio::sync::{oneshot, watch};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::actor::{Message, Responder, Seat};
+use super::actor::{Latest, Message, Responder, Seat};
 use super::command::Decided;
 use super::dispatch::Dispatcher;
 use super::history::History;
@@ -23,8 +23,8 @@ use super::serve::Answer;
 use super::shed;
 use crate::call::{Command, Reply, Scope};
 use crate::error::Unserved;
+use crate::limits;
 use crate::workers::Staff;
-use crate::{Error, limits};
 
 /// A timer looks at the wall clock again after this long, in case that has been set meanwhile.
 const LONGEST_TIMER: Duration = Duration::from_secs(10);
@@ -40,6 +40,8 @@ pub(super) struct Live {
     /// Of `step`.
     author: Option<String>,
     dropped: Option<Dropped>,
+    /// Whether it waited for a person at its last commit.
+    asked: bool,
     /// Each is dropped when its task ends.
     endings: Mutex<BTreeMap<TaskId, watch::Sender<()>>>,
     staff: Staff,
@@ -53,7 +55,7 @@ pub(super) struct Live {
 
 impl Live {
     /// What an actor costs before it holds anything.
-    pub const BASE_BYTES: usize = 12 << 10;
+    pub const BASE_BYTES: usize = 32 << 10;
 
     /// Loads the session and attaches to its open attempts, wherever they are.
     pub async fn resume(seat: Arc<Seat>, actor: ActorRef<Message>) -> Result<Box<Self>, Unserved> {
@@ -62,6 +64,7 @@ impl Live {
         let tick = move || drop(mailbox.send_message(Message::Tick));
         let mut live = Box::new(Self {
             dispatcher: Dispatcher::new(seat.clone(), actor.clone(), &session),
+            asked: !session.asks.is_empty(),
             session,
             step: Step::default(),
             reporters: Vec::new(),
@@ -132,7 +135,7 @@ impl Live {
                     self.commit().await?;
                 }
                 if let Command::Submit(submission) = &*command
-                    && let Err(overloaded) = self.check_capacity(&scope, submission)
+                    && let Err(overloaded) = self.seat.owner.check_capacity(&self.seat.key, &scope, submission)
                 {
                     let _ = responder.send(Err(overloaded));
                     return Ok(());
@@ -202,23 +205,6 @@ impl Live {
         }
     }
 
-    /// A repeat of a submission that was admitted is always let through: it adds no work.
-    fn check_capacity(&self, scope: &Scope, submission: &Submission) -> Result<(), Unserved> {
-        let (node, namespace) = (&self.seat.owner.node, &self.seat.key.namespace);
-        let limit = node.catalog.current().namespace(namespace).max_running.get();
-        let what = if node.executor.attempts_of(namespace) >= limit {
-            format!("model requests and tool calls in this namespace (its max_running is {limit} a node)")
-        } else if node.executor.attempts() >= limits::ATTEMPTS {
-            "model requests and tool calls on the session's owner".into()
-        } else {
-            return Ok(());
-        };
-        match &submission.request_id {
-            Some(id) if self.seat.history().request(scope.conversation, id)?.is_some() => Ok(()),
-            _ => Err(Error::Overloaded(what).into()),
-        }
-    }
-
     fn decide<T>(&mut self, rule: impl FnOnce(Decision) -> T) -> T {
         self.decide_in(&Scope::default(), rule)
     }
@@ -249,9 +235,16 @@ impl Live {
             let commit = Commit { at: owner.node.now(), records, author: self.author.clone() };
             self.dispatcher.announce(&self.session, &effects);
             let write = Write { dropped: self.dropped.take(), ..self.log.next(&self.session, &commit) };
+            let kept = (write.records.len() <= limits::KEPT_COMMIT_BYTES).then(|| write.records.clone());
+            let began = Instant::now();
             owner.tenure.commit(key, write).await?;
+            owner.strain.note_commit(began.elapsed());
 
-            commits.send_replace(self.log.sequence);
+            let asks = !self.session.asks.is_empty();
+            if std::mem::replace(&mut self.asked, asks) || asks {
+                owner.note_asks(key)?;
+            }
+            commits.send_replace(Latest { sequence: self.log.sequence, uid: self.session.uid, records: kept });
             if commit.changes().any(|change| matches!(change, Change::Settled { .. })) {
                 settlements.send_replace(self.log.sequence);
             }

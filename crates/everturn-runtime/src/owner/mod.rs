@@ -1,6 +1,8 @@
 //! A shard's owner for one tenure: it loads sessions as actors, wakes those that are due, and unloads idle ones.
 
 mod actor;
+mod asking;
+mod capacity;
 mod command;
 mod dispatch;
 mod history;
@@ -35,13 +37,16 @@ pub(crate) struct Owner {
     node: Arc<Node>,
     tenure: Tenure,
     retired: CancellationToken,
+    strain: capacity::Strain,
+    asking: asking::Asking,
     /// `None` once retired. A session has one actor at a time, which is what orders its commits and effects.
     sessions: Mutex<Option<BTreeMap<SessionKey, Arc<Handle>>>>,
 }
 
 impl Owner {
     pub fn new(node: Arc<Node>, tenure: Tenure) -> Arc<Self> {
-        Arc::new(Self { node, tenure, retired: CancellationToken::new(), sessions: Mutex::new(Some(BTreeMap::new())) })
+        let (retired, sessions) = (CancellationToken::new(), Mutex::new(Some(BTreeMap::new())));
+        Arc::new(Self { node, tenure, retired, strain: Default::default(), asking: Default::default(), sessions })
     }
 
     /// Returns when the tenure ends.
@@ -70,6 +75,10 @@ impl Owner {
         self.retired.cancel();
         let sessions = self.sessions.lock().take();
         sessions.into_iter().flatten().for_each(|(_, handle)| handle.kill());
+    }
+
+    fn is_loaded(&self, session: &SessionKey) -> bool {
+        self.sessions.lock().as_ref().is_some_and(|sessions| sessions.contains_key(session))
     }
 
     fn fence(&self) -> Fence {

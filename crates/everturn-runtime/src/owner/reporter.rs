@@ -65,7 +65,7 @@ impl Reporter {
                 Some(Polled::Lost(loss)) => return Some(loss),
                 Some(Polled::Restarted | Polled::Detached) | None => return Some(Loss::ExecutorGone),
             };
-            not_before = Instant::now() + self.pause_after(&report.news);
+            let (sent_at, pause) = (Instant::now(), self.pause_after(&report.news));
             let (committed, cursor) = oneshot::channel();
             self.actor
                 .send_message(Message::Report {
@@ -76,6 +76,7 @@ impl Reporter {
                 })
                 .ok()?;
             self.cursor = cursor.await.ok()?;
+            not_before = sent_at + pause.max(limits::MERGE_UNWATCHED.min(limits::MERGE_COMMITS * sent_at.elapsed()));
         }
     }
 

@@ -6,11 +6,11 @@ use everturn_core::decide::Submission;
 use everturn_core::state::Standing;
 use everturn_core::stored::{Archive, Status, Summary, decode};
 use everturn_core::{ConversationId, Refusal, SessionUid, TaskId};
-use everturn_journal::SessionKey;
+use everturn_journal::{SessionKey, Stored};
 use tokio::time::timeout;
 
 use super::Owner;
-use super::actor::Handle;
+use super::actor::{Handle, Latest};
 use super::history::History;
 use super::live::Live;
 use crate::call::{Call, Command, Dump, Query, Receipt, Reply, Scope, ShardCall};
@@ -34,7 +34,7 @@ impl Owner {
         let answer = match call {
             ShardCall::Session(session, scope, call) => self.answer(session, scope, call).await,
             ShardCall::Having(what, namespace) => {
-                self.having(*what, namespace).map(Reply::Having).map(Answer::unconfirmed)
+                self.having(*what, namespace).await.map(Reply::Having).map(Answer::unconfirmed)
             }
             ShardCall::List { filter, from, limit } => {
                 self.list(filter, from, *limit).map(Reply::Sessions).map(Answer::unconfirmed)
@@ -54,7 +54,7 @@ impl Owner {
         let history = History { tenure: &self.tenure, session };
         match call {
             Call::Command(command) if command.may_create() => {
-                self.command(&*self.handle(session)?, scope, command).await
+                self.command(&*self.admit(session, scope, command)?, scope, command).await
             }
             Call::SubmitAndWait(submission) => self.submit_and_wait(history, scope, submission).await,
             Call::Replace(replacement) => {
@@ -148,6 +148,21 @@ impl Owner {
         Ok(handle.read(move |live| live.query(conversation, &query)).await??)
     }
 
+    /// A refusal for lack of room costs no actor. One that exists judges for itself, in the order of its mailbox.
+    fn admit(
+        self: &Arc<Self>,
+        session: &SessionKey,
+        scope: &Scope,
+        command: &Command,
+    ) -> Result<Arc<Handle>, Unserved> {
+        if let Command::Submit(submission) = command
+            && !self.is_loaded(session)
+        {
+            self.check_capacity(session, scope, submission)?;
+        }
+        self.handle(session)
+    }
+
     async fn command(&self, handle: &Handle, scope: &Scope, command: &Command) -> Result<Answer, Unserved> {
         if let Command::Submit(_) = command {
             self.node.catalog.await_discovery().await;
@@ -170,8 +185,9 @@ impl Owner {
         scope: &Scope,
         submission: &Submission,
     ) -> Result<Answer, Unserved> {
-        let handle = self.handle(history.session)?;
-        match self.command(&handle, scope, &Command::Submit(submission.clone())).await?.reply {
+        let command = Command::Submit(submission.clone());
+        let handle = self.admit(history.session, scope, &command)?;
+        match self.command(&handle, scope, &command).await?.reply {
             Reply::Receipt(receipt) => self.wait(history, &handle, receipt).await,
             other => Ok(Answer::unconfirmed(other)),
         }
@@ -208,7 +224,13 @@ impl Owner {
             let handle = self.handle(session)?;
             let mut commits = handle.follow();
             if after == head {
-                self.poll(&handle, async { commits.wait_for(|sequence| *sequence > after).await.is_ok() }).await?;
+                self.poll(&handle, async { commits.wait_for(|latest| latest.sequence > after).await.is_ok() }).await?;
+            }
+            if let Latest { sequence, uid: ours, records: Some(records) } = commits.borrow().clone()
+                && (ours, sequence) == (uid, after + 1)
+            {
+                let commits = vec![Stored { sequence, records }];
+                return Ok(Answer { reply: Reply::Commits(Some((uid, commits))), current: true });
             }
         }
         let stored = self.tenure.commits(session, after, limits::PAGE_BYTES)?;

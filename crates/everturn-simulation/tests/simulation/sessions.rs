@@ -29,6 +29,7 @@ impl Services for Obedient {
     fn model(&self, request: &ChatRequest) -> Reply {
         match request.last_user_text() {
             "call" if request.last_message().role == Role::User => Reply::new().text("So.").call(SAFE_TOOL, "{}"),
+            "think" => Reply::new().pause(MINUTE).text("Done."),
             "wait an hour" if !self.has_limited.swap(true, Relaxed) => {
                 Reply::new().header("retry-after", "3600").error(429, "")
             }
@@ -46,14 +47,21 @@ impl Services for Obedient {
 }
 
 fn world(adapt_host: impl Fn(Host) -> Host + Send + Sync + 'static) -> World {
-    let plan = Plan {
+    start(plan(adapt_host))
+}
+
+fn plan(adapt_host: impl Fn(Host) -> Host + Send + Sync + 'static) -> Plan {
+    Plan {
         nodes: 3,
         settings: Settings { shards: 1, ..Settings::default() },
         tick: Duration::from_millis(5),
         disk_ms: 2,
         services: Arc::new(Obedient::default()),
         adapt_host: Box::new(adapt_host),
-    };
+    }
+}
+
+fn start(plan: Plan) -> World {
     let mut world = World::new(0, plan, Trace::default());
     until_ready(&mut world);
     world
@@ -73,9 +81,13 @@ fn call<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
     world.on_node(0, MINUTE, |runtime| call(runtime, key(session))).expect("the call returns")
 }
 
-fn submit(world: &mut World, session: &str, text: &str) -> Result<Receipt, Error> {
+fn submission(text: &str) -> Submission {
     let content = Some(Content::Input(Input { text: text.into(), ..Input::default() }.into()));
-    let submission = Submission { request_id: Some(text.into()), content, ..Submission::default() };
+    Submission { request_id: Some(text.into()), content, ..Submission::default() }
+}
+
+fn submit(world: &mut World, session: &str, text: &str) -> Result<Receipt, Error> {
+    let submission = submission(text);
     call(world, session, async move |runtime, key| runtime.submit(&key, submission).await)
 }
 
@@ -194,4 +206,21 @@ fn a_cursor_that_is_no_longer_retained_gets_a_snapshot() {
     let now = call(world, "streamed", async |runtime, key| runtime.snapshot(&key).await).unwrap();
     let Update::Snapshot { snapshot, resynced: true } = resume(world) else { panic!("the deltas were retained") };
     assert_eq!((snapshot.sequence, snapshot.entries), (now.sequence, now.entries));
+}
+
+#[test]
+fn a_busy_node_refuses_new_work_only_while_its_commits_are_slow() {
+    for (disk_ms, refuses) in [(2, false), (1_000, true)] {
+        let mut world = start(Plan { nodes: 1, disk_ms, ..plan(|host| host) });
+        call(&mut world, "", async |runtime, _| {
+            let runtime = &runtime;
+            let submit = async |n: usize| runtime.submit(&key(&n.to_string()), submission("think")).await;
+            futures::future::try_join_all((0..600).map(submit)).await.unwrap();
+        });
+        let refusal = (0..5).find_map(|n| submit(&mut world, &format!("more {n}"), "think").err());
+        assert_eq!(matches!(refusal, Some(Error::Overloaded(_))), refuses, "{refusal:?}");
+        submit(&mut world, "0", "think").expect("a repeat adds no work");
+        world.run_for(2 * SECOND);
+        submit(&mut world, "later", "think").expect("the strain wears off");
+    }
 }
