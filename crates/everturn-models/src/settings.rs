@@ -79,7 +79,8 @@ impl<'a> Settings<'a> {
         // A guess at the size, so that a long history is not copied as the buffer grows.
         let size: usize = self.request.messages.iter().map(|message| message.size() + 128).sum();
         let mut json = Vec::with_capacity(size + size / 8 + 1024);
-        serde_json::to_writer(&mut json, body).expect("a body has only string keys, and memory takes every write");
+        // It escapes text several times faster than serde_json, and a long history is nearly all text.
+        sonic_rs::to_writer(&mut json, body).expect("a body has only string keys, and memory takes every write");
         json
     }
 }

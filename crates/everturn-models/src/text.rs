@@ -99,5 +99,5 @@ pub fn is_json_object(arguments: &str) -> bool {
     if arguments.contains("\\u") {
         return serde_json::from_str::<serde_json::Value>(arguments).is_ok();
     }
-    serde_json::from_str::<serde::de::IgnoredAny>(arguments).is_ok()
+    sonic_rs::from_str::<sonic_rs::LazyValue>(arguments).is_ok()
 }

@@ -17,7 +17,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tower::ServiceExt;
 
-use crate::limits::{CONNECTIONS, HEADER_BYTES, HEADER_TIME, KEEP_ALIVE};
+use crate::gathering::Gathering;
+use crate::limits::{CONNECTIONS, HEADER_BYTES, HEADER_TIME, KEEP_ALIVE, WINDOW_BYTES};
 
 /// The connections of one port.
 pub struct Connections {
@@ -36,6 +37,7 @@ impl Connections {
         let mut http = Builder::new(TokioExecutor::new());
         http.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(HEADER_BYTES);
         http.http2().timer(TokioTimer::new()).keep_alive_interval(KEEP_ALIVE).max_header_list_size(HEADER_BYTES as u32);
+        http.http2().initial_connection_window_size(WINDOW_BYTES);
         // Past a limit on streams a client waits in silence. The gate bounds calls, and says so.
         http.http2().max_concurrent_streams(None);
         Self { protocols: Arc::new(Protocols { tls, http, routes }), open: GracefulShutdown::new() }
@@ -82,7 +84,8 @@ impl Protocols {
             mark.store(true, Ordering::Relaxed);
             request
         });
-        let connection = self.http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
+        let connection =
+            self.http.serve_connection(TokioIo::new(Gathering::new(stream)), TowerToHyperService::new(routes));
         let mut connection = std::pin::pin!(watcher.watch(connection));
         if tokio::time::timeout(HEADER_TIME, &mut connection).await.is_err() && is_used.load(Ordering::Relaxed) {
             let _ = connection.await;

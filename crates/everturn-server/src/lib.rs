@@ -12,6 +12,7 @@ pub mod convert;
 mod error;
 mod exposure;
 mod gate;
+mod gathering;
 mod grpc;
 mod grpc_web;
 mod http;

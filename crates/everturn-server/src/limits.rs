@@ -14,6 +14,9 @@ pub const HEADER_BYTES: usize = 64 * KIB;
 /// For a request's headers to arrive. It also ends an idle HTTP/1 connection, so it is above the 60 s after which
 /// load balancers do.
 pub const HEADER_TIME: Duration = Duration::from_secs(75);
+/// What an HTTP/2 connection may have sent and not had read. The library also hangs up on more unread small requests
+/// than fit in half of it, so it leaves room for a burst of 16,000.
+pub const WINDOW_BYTES: u32 = 8 << 20;
 /// Pings find a client that vanished, whose watches would otherwise stay open.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(30);
 

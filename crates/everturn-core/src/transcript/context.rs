@@ -48,7 +48,13 @@ impl Context {
 
     /// The context of one request.
     pub fn for_request(&self, cutoff: EntryId, reasoning_floor: EntryId) -> Self {
-        Self { reasoning_floor, ..self.entries.iter().take_while(|entry| entry.id <= cutoff).cloned().collect() }
+        let later = self.entries.iter().rev().take_while(|entry| entry.id > cutoff);
+        let (count, bytes) = later.fold((0, 0), |(count, bytes), entry| (count + 1, bytes + entry.body.size()));
+        Self {
+            entries: self.entries[..self.entries.len() - count].to_vec(),
+            bytes: self.bytes - bytes,
+            reasoning_floor,
+        }
     }
 
     /// A history that any provider accepts: every call is directly followed by exactly one result.

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use everturn_core::catalog::{Profile, Thinking, ThinkingStyle};
 use serde::Serialize;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use sonic_rs::LazyValue;
 
 use super::REDACTED;
 use crate::exchange::Payload;
@@ -70,7 +70,7 @@ enum Part<'a> {
     Image { source: Source<'a> },
     Thinking { thinking: &'a str, signature: &'a str },
     RedactedThinking { data: &'a str },
-    ToolUse { id: CallId, name: Cow<'a, str>, input: &'a RawValue },
+    ToolUse { id: CallId, name: Cow<'a, str>, input: LazyValue<'a> },
     ToolResult { tool_use_id: CallId, content: Vec<Part<'a>>, is_error: bool },
 }
 
@@ -212,7 +212,7 @@ fn part(said: Said, mode: Mode) -> Option<Part> {
             }
         }
         Said::Call { id, name, arguments, .. } => {
-            let input = serde_json::from_str(arguments).expect("a history's arguments are JSON");
+            let input = sonic_rs::from_str(arguments).expect("a history's arguments are JSON");
             Part::ToolUse { id, name, input }
         }
     })
