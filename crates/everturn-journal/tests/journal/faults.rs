@@ -1,4 +1,4 @@
-use everturn_journal::{CommitError, OpenError, Settings, StorageError};
+use everturn_journal::{CommitError, OpenError, Settings, StorageError, Write};
 use futures::FutureExt;
 
 use crate::support::disk::{Image, TestDisk};
@@ -9,7 +9,7 @@ fn short_log() -> Settings {
 }
 
 fn holds(bytes: &[u8], text: &str) -> bool {
-    bytes.windows(text.len()).any(|window| window == text.as_bytes())
+    memchr::memmem::find(bytes, text.as_bytes()).is_some()
 }
 
 fn flip_every(text: &str, bytes: &mut [u8]) {
@@ -29,15 +29,17 @@ async fn assert_damaged(cluster: &Cluster, image: Image, case: &str) {
 /// Writes until every running node has purged its log, and returns how many rounds that took.
 async fn outrun_the_log(cluster: &Cluster) -> u64 {
     // The intake and a purged entry's pages are soon reused, so its text vanishes from both files.
+    // Entries of one size take each other's pages, and a checkpoint fills the log without growing the state.
+    let bulky = |expected, text| Write { checkpoint: Some(vec![0; 50 << 10].into()), ..write(expected, text) };
     let (marker, mut rounds) = ("the first entry", 0);
-    cluster.commit(&session("marker"), write(0, marker)).await;
+    cluster.commit(&session("marker"), bulky(0, marker)).await;
     for _ in 0..40 {
         cluster.write_round(rounds).await;
         rounds += 1;
     }
     let mut nudges = 1;
     eventually(async || {
-        cluster.commit(&session("marker"), write(nudges, vec![0; 100 << 10])).await;
+        cluster.commit(&session("marker"), bulky(nudges, "nudge")).await;
         nudges += 1;
         let is_purged = |image: Image| !holds(&image["log.intake"], marker) && !holds(&image["log.redb"], marker);
         cluster.nodes.values().all(|node| is_purged(node.disk.image())).then_some(())

@@ -27,6 +27,9 @@ use crate::{Order, StorageError};
 
 const FILE: &str = "log.redb";
 
+/// For a fault in work that touches both.
+const EITHER_FILE: &str = "log.intake or log.redb";
+
 /// The highest durable row, written after each sync and never synced itself. A damaged last commit
 /// looks like a torn one, which is rightly dropped; this file tells them apart without a second sync.
 const WITNESS: &str = "log.witness";
@@ -94,14 +97,14 @@ impl LogFile {
         let witnessed = dir.guard(WITNESS, || read_witness(&*witness))?;
         let file = dir.guard(FILE, || File::open(dir.existing(FILE)?, &purpose(node), true))?;
         let stored_row = dir.guard(FILE, || highest_row(&file.rows()?))?;
-        let intake = dir.guard(intake::FILE, || {
+        let intake = dir.guard(EITHER_FILE, || {
             let mut intake = Intake::open(dir, purpose(node), stored_row)?;
             intake.drain(&[], |changes| store(&file, changes))?;
             Ok(intake)
         })?;
         let (mut indexes, last_row) = (dir.guard(FILE, || replay(&file.rows()?))?, intake.last_row);
         if last_row < witnessed {
-            return Err(dir.fail(FILE, lost_entries()));
+            return Err(dir.fail(EITHER_FILE, lost_entries()));
         }
         let next = Mutex::new(Commit { last_row, ..Commit::default() });
         let (intake, stored_row) = (Mutex::new(Some(intake)), last_row.into());
@@ -146,7 +149,7 @@ impl LogFile {
         drop(next);
 
         let started = Instant::now();
-        let outcome = self.dir.guard(FILE, || self.write(&changes));
+        let outcome = self.dir.guard(EITHER_FILE, || self.write(&changes));
         if let Some(meter) = self.dir.meter.get() {
             meter.log_sync(started.elapsed());
         }
