@@ -39,7 +39,7 @@ pub struct ClusterArgs {
     /// Raft groups that share the sessions, and so the most nodes that own any; fixed when the cluster is founded
     #[arg(long, env = "EVERTURN_SHARDS", default_value_t = Settings::default().shards)]
     shards: u16,
-    /// Between a leader's heartbeats
+    /// Between a leader's heartbeats, unless its node is idle
     #[arg(long, env = "EVERTURN_HEARTBEAT", value_name = "TIME", default_value_t = Settings::default().heartbeat.into())]
     heartbeat: humantime::Duration,
     /// The shortest silence after a leader's lease that starts an election

@@ -13,7 +13,7 @@ use crate::raft::messages::Request;
 use crate::raft::{Candidacy, GroupId, LogId, STEP_TIMEOUT};
 
 /// Between surveys while there is nothing to do. Each costs one message per node.
-const IDLE_PAUSE: Duration = Duration::from_millis(200);
+const IDLE_PAUSE: Duration = Duration::from_millis(400);
 
 /// Between one step and the survey that should show it.
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
@@ -51,7 +51,11 @@ impl Local {
                         known.leaders[group.position()] = Some(*heir);
                     }
                 }
-                sleep(if done.is_empty() { IDLE_PAUSE } else { BUSY_PAUSE }).await;
+                if done.is_empty() {
+                    self.transport.tick(IDLE_PAUSE).await;
+                } else {
+                    sleep(BUSY_PAUSE).await;
+                }
             }
         }
     }

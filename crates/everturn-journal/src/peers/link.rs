@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::connection::{Connection, Observer};
 use super::handshake::{self, Answer, HandshakeError, Hello};
@@ -159,7 +159,7 @@ impl Running {
         let mut unanswered = 0;
         while unanswered < MAX_UNANSWERED_PINGS {
             let heard = *self.heard.lock();
-            sleep_until(if unanswered == 0 { heard } else { Instant::now() } + interval).await;
+            self.transport.tick(interval).await;
             if *self.heard.lock() > heard {
                 unanswered = 0;
                 continue;

@@ -17,7 +17,7 @@ use futures::StreamExt;
 use futures::future::{BoxFuture, pending};
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::cluster::{Charter, Member, NodeId, Roster};
 use crate::tasks::Tasks;
@@ -56,7 +56,7 @@ impl Peers {
     }
 
     /// The time since any frame came from `node`, or since our start. A healthy node is never
-    /// silent for much more than two heartbeats.
+    /// silent for much more than four heartbeats.
     pub fn silence(&self, node: NodeId) -> Duration {
         self.0.silence(node)
     }
@@ -168,6 +168,13 @@ impl Transport {
             return Duration::ZERO;
         }
         self.link(node).map_or(self.started, |link| *link.heard.lock()).elapsed()
+    }
+
+    /// Sleeps until the node's age is a multiple of `period`, so that its periodic work shares a few wake-ups.
+    pub async fn tick(&self, period: Duration) {
+        let now = Instant::now();
+        let since_last = Duration::from_nanos(((now - self.started).as_nanos() % period.as_nanos()) as u64);
+        sleep_until(now + period - since_last).await;
     }
 
     /// Ends every task of the node, and lets go of the handlers, which refer back to it.

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::Group;
 
@@ -53,7 +53,7 @@ impl Group {
             tokio::select! {
                 biased;
                 _ = changes.changed() => {}
-                () = sleep(self.transport.settings.election_max) => {
+                () = self.transport.tick(self.transport.settings.election_max) => {
                     let contact = self.metrics(|now| now.last_leader_contact);
                     leaderless = if contact == last_contact && !self.leads() { leaderless + 1 } else { 0 };
                     last_contact = contact;

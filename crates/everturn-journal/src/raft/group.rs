@@ -91,6 +91,7 @@ impl Group {
                 biased;
                 error = self.follow_raft() => return error,
                 error = self.keep_up() => return error,
+                never = self.beat() => match never {},
                 never = self.succeed_dead_leaders() => match never {},
                 never = self.mind_candidacy() => match never {},
                 released = self.released() => released,
@@ -232,6 +233,8 @@ fn config(group: GroupId, settings: &Settings) -> Config {
         heartbeat_min_interval: Some(
             ((settings.election_min - settings.heartbeat) / 2).min(settings.heartbeat / 2).as_millis() as u64,
         ),
+        // `beat` sends them.
+        enable_heartbeat: false,
         // Until `mind_candidacy` allows it.
         enable_elect: false,
         enable_pre_vote: Some(true),

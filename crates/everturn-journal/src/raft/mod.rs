@@ -2,6 +2,7 @@
 
 mod candidacy;
 mod group;
+mod heartbeat;
 pub mod messages;
 mod network;
 mod steps;

@@ -20,7 +20,7 @@ use crate::cluster::NodeId;
 use crate::encoding::encode;
 
 /// For nodes that missed the first announcement, or have restarted since.
-const ANNOUNCEMENT_INTERVAL: Duration = Duration::from_millis(250);
+const ANNOUNCEMENT_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The longest log wins, then a node that is not draining. The last part breaks ties differently in
 /// each group.
@@ -90,7 +90,11 @@ impl Group {
                 join_all(announcements).await;
                 changes.wait_for(|now| *now != ours).await.map(drop)
             };
-            let _ = timeout(ANNOUNCEMENT_INTERVAL, announced).await;
+            tokio::select! {
+                biased;
+                _ = announced => {}
+                () = self.transport.tick(ANNOUNCEMENT_INTERVAL) => {}
+            }
         }
     }
 }

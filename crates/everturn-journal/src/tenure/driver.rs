@@ -122,7 +122,7 @@ impl Term {
     async fn cut_off(&self) {
         let (mut last_heard, mut silent_checks) = (None, 0);
         while silent_checks < MAX_SILENT_CHECKS {
-            sleep(self.group.transport.settings.election_max / 3).await;
+            self.group.transport.tick(self.group.transport.settings.election_max / 3).await;
             let (heard, alone) = self
                 .group
                 .metrics(|now| (now.last_quorum_acked, now.membership_config.voter_ids().all(|voter| voter == now.id)));

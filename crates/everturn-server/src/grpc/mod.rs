@@ -39,7 +39,7 @@ use crate::error::ApiError;
 use crate::gate::Caller;
 use crate::limits::{DEFAULT_PAGE, MESSAGE_BYTES, SMALL_BODY_BYTES, WORKER_MESSAGE_BYTES};
 
-const HEALTH_INTERVAL: Duration = Duration::from_millis(100);
+const HEALTH_INTERVAL: Duration = Duration::from_millis(500);
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;

@@ -171,6 +171,10 @@ impl LogFile {
         write_witness(&*self.witness, intake.last_row)
     }
 
+    pub(super) fn last_row(&self) -> u64 {
+        self.next.lock().last_row
+    }
+
     /// Whether [`rows`](Self::rows) has it.
     pub(super) fn can_read(&self, row: u64) -> bool {
         row <= self.stored_row.load(Ordering::Acquire)

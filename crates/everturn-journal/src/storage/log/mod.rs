@@ -95,6 +95,11 @@ impl GroupLog {
         self.index.lock().marks.floor
     }
 
+    /// Rises with each write to any group's log.
+    pub fn written_by_all(&self) -> u64 {
+        self.file.last_row()
+    }
+
     pub fn has_voted(&self) -> bool {
         self.index.lock().marks.vote.is_some()
     }
