@@ -44,7 +44,13 @@ pub enum Status {
 impl Session {
     pub fn summary(&self, now: Timestamp) -> Summary {
         let Some(root) = self.root() else { return Summary::default() };
-        let count = |kind| self.tasks.values().filter(|task| task.work.kind() == kind).count() as u32;
+        // One walk, since each commit has a summary and a queue may have thousands of tasks.
+        let (mut crashes, mut tasks, mut schedules) = (0, 0, 0);
+        for task in self.tasks.values() {
+            crashes = task.crashes.max(crashes);
+            tasks += u32::from(task.work.kind() == TaskKind::Phased);
+            schedules += u32::from(task.work.kind() == TaskKind::Schedule);
+        }
         Summary {
             status: match (&root.run, &root.last_failure) {
                 _ if self.held => Status::Held,
@@ -56,12 +62,12 @@ impl Session {
             updated_at: now,
             queued: root.queue.len() as u32,
             interrupted_calls: self.interrupted_calls,
-            crashes: self.tasks.values().map(|task| task.crashes).max().unwrap_or(0),
+            crashes,
             uid: self.uid,
             created_at: self.created_at,
             asks: self.asks.len() as u32,
-            tasks: count(TaskKind::Phased),
-            schedules: count(TaskKind::Schedule),
+            tasks,
+            schedules,
         }
     }
 }

@@ -31,10 +31,10 @@ use crate::raft::{Applied, GroupId, LogId};
 use layers::Overlay;
 
 /// A flush starts early at this much unflushed state, which keeps each one short.
-const FLUSH_BYTES: usize = 2 << 20;
+const FLUSH_BYTES: usize = 1 << 20;
 
 /// Past this, applying waits for the flush, and so do commits.
-const MAX_UNFLUSHED_BYTES: usize = 2 * FLUSH_BYTES;
+const MAX_UNFLUSHED_BYTES: usize = 4 * FLUSH_BYTES;
 
 /// Rows that a sweep removes before it lets commits through.
 const SWEEP_ROWS: usize = 512;
