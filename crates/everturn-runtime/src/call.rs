@@ -38,6 +38,13 @@ pub(crate) enum ShardCall {
     },
 }
 
+impl ShardCall {
+    pub fn is_submission(&self) -> bool {
+        let Self::Session(.., call) = self else { return false };
+        matches!(**call, Call::SubmitAndWait(_) | Call::Command(Command::Submit(_)))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Having {
     Asks,

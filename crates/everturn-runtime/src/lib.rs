@@ -18,6 +18,7 @@ mod node;
 mod observer;
 mod owner;
 mod peer;
+mod refusals;
 mod router;
 mod transfer;
 mod watch;

@@ -12,9 +12,11 @@ pub const SESSION_CALLS: usize = 1_024;
 pub const WATCHERS: usize = 65_536;
 /// Attempts on one node, past which it admits no new submissions. Work that was admitted always goes on.
 pub const ATTEMPTS: usize = 16_384;
-/// A node with this many attempts also admits none to a shard whose latest commit took this long. Without that, it
-/// would take on work far faster than it can finish it.
+/// The same for a shard whose latest commit was slow. Without it, a node would take on work far faster than it can
+/// finish it.
 pub const BUSY_ATTEMPTS: usize = 512;
+/// The same for one whose commits are usually slow. Every call waits behind the admitted work, refusals too.
+pub const STRAINED_ATTEMPTS: usize = 128;
 pub const SLOW_COMMIT: Duration = Duration::from_millis(100);
 
 /// How long a call looks for an owner: several elections.
@@ -30,9 +32,11 @@ pub const DISCOVERY: Duration = Duration::from_secs(4);
 /// Deltas are merged for this long. Each merge is a commit, so nobody pays for promptness that nobody sees.
 pub const MERGE_WATCHED: Duration = Duration::from_millis(25);
 pub const MERGE_UNWATCHED: Duration = Duration::from_millis(250);
-/// When commits are slow, deltas are merged for as long as this many take, up to [`MERGE_UNWATCHED`]. So a busy node
-/// streams in larger pieces, and keeps room for other work.
+/// When commits are slow, deltas are merged for as long as this many usually take, up to [`MERGE_UNWATCHED`]. So a
+/// busy node streams in larger pieces, and keeps room for other work.
 pub const MERGE_COMMITS: u32 = 3;
+/// And for this long for each watcher on the owner's node, so that all have had one merge before the next comes.
+pub const MERGE_PER_WATCHER: Duration = Duration::from_micros(25);
 /// How fast one call's output is journalled while it streams.
 pub const OUTPUT_BYTES_PER_SECOND: u32 = 100 << 10;
 /// Reports that share one commit, which keeps it well within the journal's limit.

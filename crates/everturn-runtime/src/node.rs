@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use crate::catalog::{ConfigFile, SharedCatalog};
 use crate::executor::{self, Executor, Tools};
 use crate::owner::{Owner, Suspects};
+use crate::refusals::Refusals;
 use crate::watch::Feeds;
 use crate::workers::{self, Gateway, Roster};
 use crate::{Observer, limits, peer};
@@ -30,6 +31,7 @@ pub(crate) struct Node {
     pub suspects: Suspects,
     pub feeds: Feeds,
     pub calls: Semaphore,
+    pub refusals: Refusals,
     /// Set once the catalog is current.
     pub started: watch::Sender<bool>,
     pub observer: OnceLock<Arc<dyn Observer>>,
@@ -51,6 +53,7 @@ impl Node {
             suspects: Suspects::default(),
             feeds: Feeds::default(),
             calls: Semaphore::new(limits::CALLS),
+            refusals: Refusals::default(),
             started: watch::Sender::new(false),
             observer: OnceLock::new(),
             drained: CancellationToken::new(),

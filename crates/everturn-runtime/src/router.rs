@@ -38,6 +38,10 @@ impl Node {
         let _permit = self.calls.try_acquire().map_err(|_| Error::Overloaded("calls on this node".into()))?;
         let no_owner = || Error::NoQuorum(format!("shard {shard}"));
         self.until_started().await?;
+        // Only before the first try, which may be admitted even if its reply is lost.
+        if call.is_submission() {
+            self.refusals.check(shard, Instant::now())?;
+        }
         let mut leader = self.journal.leader(shard);
         let mut give_up_at = None;
         loop {
@@ -83,6 +87,10 @@ impl Node {
 
     async fn forward(&self, node: NodeId, shard: ShardId, call: &ShardCall) -> Result<Reply, Unserved> {
         match timeout(limits::POLL + limits::OWNER_REPLY, peer::forward(self, node, shard, call)).await {
+            Ok(Ok(Err(Unserved::Failed(error)))) => {
+                self.refusals.note(shard, &error, Instant::now());
+                Err(error.into())
+            }
             Ok(Ok(result)) => result,
             Ok(Err(_)) | Err(_) => Err(Unserved::NotOwner),
         }

@@ -122,6 +122,11 @@ impl Feeds {
         limits::WATCHERS - self.watchers.available_permits()
     }
 
+    /// On this node.
+    pub fn watchers_of(&self, session: &SessionKey, uid: SessionUid) -> usize {
+        self.feeds.lock().get(&(session.clone(), uid)).map_or(0, |feed| feed.sender.receiver_count())
+    }
+
     /// Subscribes to the session's feed, starting one at `position` if there is none. Returns where the feed is.
     fn join(node: &Arc<Node>, session: FeedKey, position: u64) -> (broadcast::Receiver<Fetched>, u64) {
         let mut feeds = node.feeds.feeds.lock();

@@ -119,6 +119,7 @@ impl Live {
             self.commit().await?;
             self.author = author;
         }
+        let has_rung = matches!(message, Message::Tick);
         match message {
             Message::Report { task, attempt, report, committed } => {
                 let is_alone = self.dispatcher.attempts() <= 1 || report.news.may_be_large();
@@ -166,7 +167,10 @@ impl Live {
             Message::Flush | Message::Unload | Message::Replace(..) => {}
         }
         self.commit().await?;
-        self.set_timer();
+        // Otherwise only a commit moves the deadline, and finding it walks all tasks.
+        if has_rung && self.timer.is_none() {
+            self.set_timer();
+        }
         Ok(())
     }
 
@@ -238,7 +242,7 @@ impl Live {
             let kept = (write.records.len() <= limits::KEPT_COMMIT_BYTES).then(|| write.records.clone());
             let began = Instant::now();
             owner.tenure.commit(key, write).await?;
-            owner.strain.note_commit(began.elapsed());
+            owner.strain.note_commit(began, Instant::now());
 
             let asks = !self.session.asks.is_empty();
             if std::mem::replace(&mut self.asked, asks) || asks {

@@ -14,6 +14,7 @@ mod replace;
 mod reporter;
 mod serve;
 mod shed;
+mod strain;
 mod suspects;
 
 use std::collections::BTreeMap;
@@ -21,7 +22,7 @@ use std::sync::Arc;
 
 use everturn_journal::{SessionKey, Tenure};
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::Unserved;
@@ -31,13 +32,14 @@ use crate::node::Node;
 use actor::Handle;
 pub(crate) use log::Log;
 pub(crate) use replace::Replacement;
+use strain::Strain;
 pub(crate) use suspects::Suspects;
 
 pub(crate) struct Owner {
     node: Arc<Node>,
     tenure: Tenure,
     retired: CancellationToken,
-    strain: capacity::Strain,
+    strain: Strain,
     asking: asking::Asking,
     /// `None` once retired. A session has one actor at a time, which is what orders its commits and effects.
     sessions: Mutex<Option<BTreeMap<SessionKey, Arc<Handle>>>>,
@@ -46,7 +48,14 @@ pub(crate) struct Owner {
 impl Owner {
     pub fn new(node: Arc<Node>, tenure: Tenure) -> Arc<Self> {
         let (retired, sessions) = (CancellationToken::new(), Mutex::new(Some(BTreeMap::new())));
-        Arc::new(Self { node, tenure, retired, strain: Default::default(), asking: Default::default(), sessions })
+        Arc::new(Self {
+            node,
+            tenure,
+            retired,
+            strain: Strain::new(Instant::now()),
+            asking: Default::default(),
+            sessions,
+        })
     }
 
     /// Returns when the tenure ends.

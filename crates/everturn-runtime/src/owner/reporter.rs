@@ -76,18 +76,25 @@ impl Reporter {
                 })
                 .ok()?;
             self.cursor = cursor.await.ok()?;
-            not_before = sent_at + pause.max(limits::MERGE_UNWATCHED.min(limits::MERGE_COMMITS * sent_at.elapsed()));
+            not_before = sent_at + pause;
         }
     }
 
     fn pause_after(&self, news: &News) -> Duration {
-        let merge = if self.seat.is_watched() { limits::MERGE_WATCHED } else { limits::MERGE_UNWATCHED };
+        let merge = if self.seat.is_watched() { self.merge_when_watched() } else { limits::MERGE_UNWATCHED };
         match news {
             News::Output { text, .. } => {
                 merge.max(Duration::from_secs(text.len() as u64) / limits::OUTPUT_BYTES_PER_SECOND)
             }
             _ => merge,
         }
+    }
+
+    fn merge_when_watched(&self) -> Duration {
+        let Seat { owner, key, .. } = &*self.seat;
+        let to_commit = limits::MERGE_COMMITS * owner.strain.usual_commit(Instant::now());
+        let to_deliver = limits::MERGE_PER_WATCHER * owner.node.feeds.watchers_of(key, self.attempt.0) as u32;
+        to_commit.max(to_deliver).clamp(limits::MERGE_WATCHED, limits::MERGE_UNWATCHED)
     }
 
     /// `None` if the executor is dead, or has been silent for too long.
