@@ -141,7 +141,8 @@ impl Clients {
             self.spawn(async move {
                 clients.tally.lock().generator_lag.record(due.elapsed());
                 let mut session = clients.idle.lock().pop_front();
-                clients.take_turn(&mut session, due).await;
+                // Boxed, so that a turn which has yet to begin takes no memory.
+                Box::pin(clients.take_turn(&mut session, due)).await;
                 clients.idle.lock().extend(session);
             });
         }

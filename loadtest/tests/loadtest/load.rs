@@ -1,4 +1,4 @@
-//! Counts are asserted, and never times. Each run has one node, so that no election can fail a call.
+//! Counts are asserted, and never times. Most runs have one node, so that no election can fail a call.
 
 use everturn_client::Options;
 use everturn_local::Cluster;
@@ -76,4 +76,27 @@ fn stored_sessions_are_kept_for_the_next_run() {
         let figures = &local(&words, &["--keep", dir.path().to_str().unwrap()])["figures"];
         assert!(figures["stored"]["asleep"] == 2 && count(&figures["cold_load"]) == 20, "{figures:#}");
     }
+}
+
+#[test]
+fn an_overload_is_a_multiple_of_the_peak_that_was_measured() {
+    let report = local("scale overload --nodes 1 --sessions 1,2 --times 3 --max-in-flight 20", &[]);
+    let rate = |run: usize| report["runs"][run]["turns_per_second"].as_f64().unwrap();
+    let offered = report["figures"]["offered_turns_per_second"].as_f64().unwrap();
+    assert!((offered - 3.0 * rate(0).max(rate(1))).abs() <= 1.0, "{report:#}");
+    assert!(count(&report["runs"][2]["answered"]) > 0, "{report:#}");
+}
+
+#[test]
+fn a_slow_disk_delays_each_sync() {
+    let figures = &local("scale slow-disk --nodes 1 --sessions 2 --delay-ms 20", &[])["figures"];
+    assert!(figures["mean_fsync_ms"]["slow"].as_f64().unwrap() >= 20.0, "{figures:#}");
+}
+
+/// It has three nodes, and a closed loop, whose client rides out any election.
+#[test]
+fn the_turns_of_a_killed_node_are_resumed_and_answered() {
+    let words = "scale kill --sessions 24 --turns 1 --first-token-ms 0 --tokens 50 --seconds 2 --warm-up 0";
+    let (code, report) = report(words, &["--binary", everturn().to_str().unwrap()]);
+    assert!(code == Some(0) && count(&report["figures"]["kill_to_request_sent_again"]) > 0, "{report:#}");
 }
