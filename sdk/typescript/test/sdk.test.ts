@@ -3,10 +3,13 @@ import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { createServer as createHttp2Server } from "node:http2";
 import { connect, createServer, type Socket } from "node:net";
+import { buffer } from "node:stream/consumers";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { inspect } from "node:util";
-import { equals } from "@bufbuild/protobuf";
+import { equals, fromBinary } from "@bufbuild/protobuf";
+import { durationMs } from "@bufbuild/protobuf/wkt";
+import { Code } from "@connectrpc/connect";
 import { Client, Extension, pb, reasonOf, reply, Worker } from "everturn";
 import { Client as BrowserClient } from "everturn/browser";
 import { z } from "zod";
@@ -87,6 +90,39 @@ test("a result that cannot be sent fails only its call", async () => {
     assert.match(results[index] ?? "", pattern);
   }
   await worker.stop();
+});
+
+test("a guard whose answer means nothing blocks the call", async () => {
+  const answers = [false, "no", { blocked: "a slip" }, new Error("returned, not thrown"), {}];
+  const extension = new Extension("careless")
+    .tool("act", { description: "", parameters: z.object({ n: z.number() }) }, () => "done")
+    .hook("beforeTool", (call) => answers[Number(call.arguments.n)] as undefined);
+  const worker = await new Worker(client, [extension]).start();
+  node.script = (results) => (results.length > 0 ? JSON.stringify(results) : answers.map((_, n) => ["act", { n }]));
+  const results = JSON.parse(await client.session().run("go", { extensions: [extension] })) as string[];
+  assert.equal(results.pop(), "done");
+  for (const result of results) assert.match(result, /beforeTool must return/);
+  await worker.stop();
+});
+
+test("a wait that is tried again asks only for the time that is left", async () => {
+  const timeouts: number[] = [];
+  const failing = createHttp2Server((request, response) => {
+    void buffer(request).then(async (body) => {
+      const { timeout } = request.url.endsWith("WaitTask")
+        ? fromBinary(pb.WaitTaskRequestSchema, body.subarray(5))
+        : {};
+      if (timeout) timeouts.push(durationMs(timeout));
+      await setTimeout(20);
+      const status = timeout && timeouts.length === 1 ? Code.Unavailable : Code.NotFound;
+      response.writeHead(200, { "content-type": "application/grpc", "grpc-status": status }).end();
+    });
+  });
+  const waiter = new Client({ addresses: await listen(failing), retryForMs: 60_000 });
+  await assert.rejects(waiter.queue("q").wait(1n, { timeoutMs: 600_000 }));
+  const [first = 0, second = Infinity] = timeouts;
+  assert.ok(second < first - 10, String(timeouts));
+  waiter.close();
 });
 
 test("a tool that parks between polls makes a new call each time", async () => {

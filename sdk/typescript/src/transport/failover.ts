@@ -1,8 +1,15 @@
-import type { DescMessage, DescMethodStreaming, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
+import {
+  create,
+  type DescMessage,
+  type DescMethodStreaming,
+  type MessageInitShape,
+  type MessageShape,
+} from "@bufbuild/protobuf";
+import { durationMs, DurationSchema } from "@bufbuild/protobuf/wkt";
 import { Code, ConnectError, type Transport } from "@connectrpc/connect";
 import { createAsyncIterable } from "@connectrpc/connect/protocol";
 import { SessionService, TaskService } from "../proto.js";
-import { randomId } from "../values.js";
+import { duration, randomId } from "../values.js";
 import type { Link } from "./link.js";
 import { isTransient, type Nodes, Retry } from "./retry.js";
 
@@ -17,9 +24,10 @@ export interface WatchOptions extends CallOptions {
 }
 
 const { listEntries, submit, waitSubmission, abort, watch } = SessionService.method;
+const { waitTask } = TaskService.method;
 
 /** A node holds these until something happens in the session, however long that takes. */
-const HELD = new Set<unknown>([waitSubmission, abort, TaskService.method.waitTask]);
+const HELD = new Set<unknown>([waitSubmission, abort, waitTask]);
 
 /** A transport that makes up request ids, and tries node after node. */
 export class Failover implements Nodes, Transport {
@@ -43,9 +51,10 @@ export class Failover implements Nodes, Transport {
       "requestId" in method.input.field && !fields.requestId ? { ...input, requestId: randomId() } : input;
     const held = HELD.has(method) || ((method as unknown) === submit && fields.wait);
     const retry = new Retry(this, signal);
+    const rest = (method as unknown) === waitTask ? countingDown(request) : () => request;
     for (;;) {
       try {
-        return await using(retry, (it) => it.unary(method, signal, timeoutMs, this.#with(header), request, context));
+        return await using(retry, (it) => it.unary(method, signal, timeoutMs, this.#with(header), rest(), context));
       } catch (error) {
         await (held ? this.#dropped(retry, error, fields.sessionId) : retry.failed(error));
       }
@@ -149,6 +158,14 @@ export class Failover implements Nodes, Transport {
   #with(header: HeadersInit | undefined): HeadersInit {
     return header ? { ...this.#headers, ...Object.fromEntries(new Headers(header)) } : this.#headers;
   }
+}
+
+/** Gives the request with what is left of its timeout, so that another try does not start the wait afresh. */
+function countingDown<T extends object>(request: T): () => T {
+  const { timeout } = request as { timeout?: MessageInitShape<typeof DurationSchema> };
+  if (!timeout) return () => request;
+  const end = performance.now() + durationMs(create(DurationSchema, timeout));
+  return () => ({ ...request, timeout: duration(Math.max(0, end - performance.now())) });
 }
 
 async function using<T>({ link }: Retry, call: (transport: Transport) => Promise<T>): Promise<T> {

@@ -90,6 +90,14 @@ function parsed(args: string): Call["arguments"] {
   }
 }
 
+/** Plain JavaScript can return anything, and ignoring it would let a call past a guard that meant to stop it. */
+function requireVerdict(answer: unknown): void {
+  const isKnown = (key: string) => ["arguments", "block", "approval"].includes(key);
+  if (typeof answer !== "object" || answer instanceof Error || !Object.keys(answer ?? {}).every(isKnown)) {
+    throw new TypeError("beforeTool must return nothing, or an object with `arguments`, `block` or `approval`");
+  }
+}
+
 const response = (message: pb.AssistantMessage): Response => ({
   message,
   text: message.blocks.map(({ kind }) => (kind.case === "text" ? kind.value : "")).join(""),
@@ -107,11 +115,15 @@ export const ADAPTERS: { [Name in keyof Hooks]: Adapter<Name> } = {
   beforeProviderRequest: adapt(Point.BEFORE_PROVIDER_REQUEST, asIs, text),
   afterResponse: adapt(Point.AFTER_RESPONSE, response, text),
   observeResponse: adapt(Point.OBSERVE_RESPONSE, response, () => ({})),
-  beforeTool: adapt(Point.BEFORE_TOOL, call, ({ arguments: args, block, approval }) => ({
-    text: args && encode(args),
-    refusal: block,
-    approval: approval ? duration(approval === true ? 0 : approval.timeoutMs) : undefined,
-  })),
+  beforeTool: adapt(Point.BEFORE_TOOL, call, (answer) => {
+    requireVerdict(answer);
+    const { arguments: args, block, approval } = answer;
+    return {
+      text: args && encode(args),
+      refusal: block,
+      approval: approval ? duration(approval === true ? 0 : approval.timeoutMs) : undefined,
+    };
+  }),
   afterTool: adapt(
     Point.AFTER_TOOL,
     (subject) => ({ ...call(subject), result: callResult(required(subject.result, "result")) }),
