@@ -96,7 +96,7 @@ fn a_slow_disk_delays_each_sync() {
 /// It has three nodes, and a closed loop, whose client rides out any election.
 #[test]
 fn the_turns_of_a_killed_node_are_resumed_and_answered() {
-    let words = "scale kill --sessions 24 --turns 1 --first-token-ms 0 --tokens 50 --seconds 2 --warm-up 0";
+    let words = "scale kill --sessions 24 --turns 1 --first-token-ms 0 --tokens 150 --seconds 4 --warm-up 0";
     let (code, report) = report(words, &["--binary", everturn().to_str().unwrap()]);
     assert!(code == Some(0) && count(&report["figures"]["kill_to_request_sent_again"]) > 0, "{report:#}");
 }
